@@ -1,0 +1,72 @@
+package store
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/kernelboxd/kernelboxd/container"
+)
+
+// Record is all that is needed to pick a session up again. The JSON names in
+// this file are the stored format: add to them, and never change them.
+type Record struct {
+	Version int `json:"version"`
+	Key
+	KernelID   string            `json:"kernel_id"` // a UUID that lasts as long as the record
+	Profile    string            `json:"profile"`
+	Env        map[string]string `json:"env,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	TTL        time.Duration     `json:"ttl_ns,omitempty"`
+	IdleTTL    time.Duration     `json:"idle_ttl_ns,omitempty"`
+	CreatedAt  time.Time         `json:"created_at"`
+	LastUsedAt time.Time         `json:"last_used_at"`
+	ExpiresAt  time.Time         `json:"expires_at,omitzero"`
+	Sandbox    *Sandbox          `json:"sandbox,omitempty"` // nil once expired
+	Busy       bool              `json:"busy,omitempty"`
+	Generation int               `json:"generation"`       // how many kernels the session has had
+	Executions int64             `json:"executions"`       // the number of the latest execution
+	Notice     *Notice           `json:"notice,omitempty"` // what the model has yet to be told
+}
+
+// Sandbox is recorded before it is made, so that none is ever unaccounted for.
+type Sandbox struct {
+	ID        string           `json:"id"`
+	Secret    string           `json:"secret"` // admits a daemon to the guest
+	Image     string           `json:"image"`
+	Limits    container.Limits `json:"limits"`
+	Isolation string           `json:"isolation,omitempty"`
+	Started   bool             `json:"started,omitempty"` // false while it holds nothing of the user's
+	// KernelRun names the kernel process that holds the variables. It is empty
+	// once the loss of that process has been noted.
+	KernelRun string `json:"kernel_run,omitempty"`
+}
+
+// Notice is a loss of state.
+type Notice struct {
+	Cause     string `json:"cause"` // a whole sentence
+	FilesLost bool   `json:"files_lost,omitempty"`
+}
+
+// Execution is one cell in a session's history.
+type Execution struct {
+	Number         int64           `json:"number"` // from 1, rising
+	ID             string          `json:"id"`
+	Source         string          `json:"source"` // "api" or "notebook"
+	Language       string          `json:"language"`
+	Code           string          `json:"code"`
+	IdempotencyKey string          `json:"idempotency_key,omitempty"`
+	StartedAt      time.Time       `json:"started_at"`
+	Reply          json.RawMessage `json:"reply"`
+}
+
+// Receipt says that the code sent with an idempotency key has been started.
+type Receipt struct {
+	Key         string    `json:"key"`
+	Fingerprint string    `json:"fingerprint"` // of the language and the code
+	ExecutionID string    `json:"execution_id"`
+	Number      int64     `json:"number"`
+	ExpiresAt   time.Time `json:"expires_at"`
+	// Reply is the reply without its bulk, for when the history no longer has
+	// it. It is empty until the cell has ended.
+	Reply json.RawMessage `json:"reply,omitempty"`
+}
