@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Shared by the ensure-*.sh scripts, each of which does nothing when its part
+# of the development set-up is already in place.
+
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=$ROOT/.cache
+mkdir -p "$CACHE"
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "error: $*"; exit 1; }
+have() { command -v "$1" >/dev/null 2>&1; }
+
+# lock NAME waits for other runs of the same step, and holds descriptor 9 until
+# the script ends. A process that outlives the script must close it.
+lock() {
+	have flock || return 0
+	exec 9>"$CACHE/$1.lock"
+	flock 9
+}
+
+can_apt_install() {
+	[ "$(id -u)" = 0 ] && have apt-get && grep -qsE '^ID(_LIKE)?=.*(debian|ubuntu)' /etc/os-release
+}
+
+apt_install() (
+	lock apt
+	say "Installing $* with apt-get."
+	export DEBIAN_FRONTEND=noninteractive
+	{
+		# One unreachable source fails the update, though the others may be enough.
+		apt-get update || true
+		apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"
+	} >"$CACHE/apt.log" 2>&1 9>&- || fail_with_log "$CACHE/apt.log" "apt-get could not install $*"
+)
+
+fail_with_log() {
+	tail -n 20 "$1" >&2
+	die "$2; the whole log is $1"
+}
+
+# set_env NAME [VALUE] records a setting in .cache/env, which both make and the
+# shell can read, or drops it if there is no value.
+set_env() (
+	lock env
+	{
+		grep -sv "^$1=" "$CACHE/env" || true
+		[ -z "${2:-}" ] || printf '%s=%s\n' "$1" "$2"
+	} >"$CACHE/env.new"
+	mv "$CACHE/env.new" "$CACHE/env"
+)
