@@ -1,0 +1,153 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/spf13/pflag"
+)
+
+// Load reads and checks the settings, given parsed flags from Register. It
+// changes nothing, and reads the file afresh each time.
+func Load(flags *pflag.FlagSet) (*Config, error) {
+	env, args := fromEnv(), fromFlags(flags)
+	f := &file{}
+	if path := strongest(configFile.name, env, args); path != "" {
+		var err error
+		if f, err = readFile(path); err != nil {
+			return nil, err
+		}
+	}
+
+	c := &Config{}
+	given, err := apply(c, daemonSettings, f.top, env, args)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.fitTimeout(given); err != nil {
+		return nil, err
+	}
+	if c.DataDir == "" {
+		if c.DataDir, err = defaultDataDir(); err != nil {
+			return nil, err
+		}
+	}
+	if c.Profiles, err = loadProfiles(f, env, args); err != nil {
+		return nil, err
+	}
+	if err := c.loadTenants(f.tenants); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// strongest returns the text that the last of the layers to have one gives a setting.
+func strongest(name string, layers ...layer) (text string) {
+	for _, l := range layers {
+		if v, ok := l[name]; ok {
+			text = v.items[0]
+		}
+	}
+	return text
+}
+
+// fitTimeout lowers the default timeout to the maximum, and refuses to lower a chosen one.
+func (c *Config) fitTimeout(given layer) error {
+	if v, chosen := given["timeout"]; chosen && c.Timeout > c.MaxTimeout {
+		return fmt.Errorf("%s: %v is more than max-timeout, which is %v", v.origin, c.Timeout, c.MaxTimeout)
+	}
+	c.Timeout = min(c.Timeout, c.MaxTimeout)
+	return nil
+}
+
+func loadProfiles(f *file, env, args layer) (map[string]Profile, error) {
+	profiles := map[string]Profile{}
+	var defaultSection layer
+	for _, s := range f.profiles {
+		if s.name == DefaultProfile {
+			defaultSection = s.values
+			continue
+		}
+		p, err := loadProfile(f.top, env, args, withoutInherited(s.values))
+		if err != nil {
+			return nil, err
+		}
+		profiles[s.name] = p
+	}
+	p, err := loadProfile(f.top, defaultSection, env, args)
+	profiles[DefaultProfile] = p
+	return profiles, err
+}
+
+// withoutInherited adds values that cancel what a profile should not inherit:
+// the pool, and whichever way of getting an image it did not choose.
+func withoutInherited(own layer) layer {
+	l := layer{"pool": {items: []string{"0"}}}
+	if strongest("image", own) != "" {
+		l["pip"], l["apt"] = value{}, value{}
+	}
+	if len(own["base-image"].items)+len(own["pip"].items)+len(own["apt"].items) > 0 {
+		l["image"] = value{items: []string{""}}
+	}
+	maps.Copy(l, own)
+	return l
+}
+
+func loadProfile(layers ...layer) (Profile, error) {
+	var p Profile
+	given, err := apply(&p, profileSettings, layers...)
+	if err != nil {
+		return Profile{}, err
+	}
+	for _, name := range []string{"pip", "apt"} {
+		if v := given[name]; p.Image != "" && len(v.items) > 0 {
+			return Profile{}, fmt.Errorf("%s: cannot add packages to a ready-made image (%s); use base-image in its place",
+				v.origin, given["image"].origin)
+		}
+	}
+	return p, nil
+}
+
+func (c *Config) loadTenants(sections []section) error {
+	names := map[string]bool{}
+	owners := map[string]string{c.APIKey: "the operator"}
+	for _, s := range sections {
+		t, err := c.loadTenant(s)
+		if err != nil {
+			return err
+		}
+		if names[t.Name] {
+			return fmt.Errorf("%s: there is already a tenant named %q", s.origin, t.Name)
+		}
+		names[t.Name] = true
+		for i, key := range t.Keys {
+			if owner, taken := owners[key]; taken {
+				return fmt.Errorf("%s: key %d is already a key of %s", s.values["keys"].origin, i+1, owner)
+			}
+			owners[key] = fmt.Sprintf("the tenant %q", t.Name)
+		}
+		c.Tenants = append(c.Tenants, t)
+	}
+	return nil
+}
+
+func (c *Config) loadTenant(s section) (Tenant, error) {
+	t := Tenant{Name: s.name}
+	if _, err := apply(&t, tenantSettings, s.values); err != nil {
+		return Tenant{}, err
+	}
+	switch {
+	case t.Name == "":
+		return Tenant{}, fmt.Errorf("%s: needs a name", s.origin)
+	case t.Name == OperatorTenant:
+		return Tenant{}, fmt.Errorf("%s: the name %q is reserved for the operator's key", s.origin, t.Name)
+	case len(t.Keys) == 0:
+		return Tenant{}, fmt.Errorf("%s: needs at least one key, under keys", s.origin)
+	}
+	for _, name := range t.Profiles {
+		if _, ok := c.Profiles[name]; !ok {
+			return Tenant{}, fmt.Errorf("%s: there is no profile named %q", s.values["profiles"].origin, name)
+		}
+	}
+	return t, nil
+}
