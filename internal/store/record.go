@@ -19,10 +19,11 @@ type Record struct {
 	TTL        time.Duration     `json:"ttl_ns,omitempty"`
 	IdleTTL    time.Duration     `json:"idle_ttl_ns,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`
+	StartedAt  time.Time         `json:"started_at"` // TTL counts from here; an expired session starts again
 	LastUsedAt time.Time         `json:"last_used_at"`
 	ExpiresAt  time.Time         `json:"expires_at,omitzero"`
 	Sandbox    *Sandbox          `json:"sandbox,omitempty"` // nil once expired
-	Busy       bool              `json:"busy,omitempty"`
+	Running    *Running          `json:"running,omitempty"`
 	Generation int               `json:"generation"`       // how many kernels the session has had
 	Executions int64             `json:"executions"`       // the number of the latest execution
 	Notice     *Notice           `json:"notice,omitempty"` // what the model has yet to be told
@@ -41,10 +42,24 @@ type Sandbox struct {
 	KernelRun string `json:"kernel_run,omitempty"`
 }
 
+// Running is what another daemon needs to see a started cell to its end.
+type Running struct {
+	ExecutionID    string        `json:"execution_id"`
+	Number         int64         `json:"number"`
+	IdempotencyKey string        `json:"idempotency_key,omitempty"`
+	Fingerprint    string        `json:"fingerprint,omitempty"`
+	StartedAt      time.Time     `json:"started_at"`
+	Timeout        time.Duration `json:"timeout_ns"`
+	Budget         int           `json:"budget"` // of the reply's text
+	Observe        bool          `json:"observe,omitempty"`
+}
+
 // Notice is a loss of state.
 type Notice struct {
 	Cause     string `json:"cause"` // a whole sentence
 	FilesLost bool   `json:"files_lost,omitempty"`
+	// ToldIn numbers a stored reply that holds the notice but was never fetched.
+	ToldIn int64 `json:"told_in,omitempty"`
 }
 
 // Execution is one cell in a session's history.
@@ -56,7 +71,7 @@ type Execution struct {
 	Code           string          `json:"code"`
 	IdempotencyKey string          `json:"idempotency_key,omitempty"`
 	StartedAt      time.Time       `json:"started_at"`
-	Reply          json.RawMessage `json:"reply"`
+	Reply          json.RawMessage `json:"reply,omitempty"` // empty while it runs
 }
 
 // Receipt says that the code sent with an idempotency key has been started.
