@@ -3,7 +3,6 @@
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-VENV=$CACHE/venv
 STAMP=$VENV/installed-from
 
 inputs() {
@@ -23,14 +22,6 @@ create() {
 	"$VENV/bin/pip" install --quiet --disable-pip-version-check "$(grep '^uv==' requirements-dev.txt)"
 }
 
-install() {
-	# uv does not read pip's settings.
-	local index
-	index=${PIP_INDEX_URL:-$("$VENV/bin/pip" config get global.index-url 2>/dev/null || true)}
-	[ -z "$index" ] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}
-	"$VENV/bin/uv" pip install --quiet --python "$VENV/bin/python" "$@"
-}
-
 cd "$ROOT"
 lock venv
 wanted=$(inputs)
@@ -41,6 +32,6 @@ elif [ "$wanted" = "$(cat "$STAMP" 2>/dev/null)" ]; then
 fi
 
 say "Installing the Python development tools in .cache/venv."
-install --requirement requirements-dev.txt
-[ ! -f clients/python/pyproject.toml ] || install --editable clients/python
+uv pip install --quiet --requirement requirements-dev.txt
+[ ! -f clients/python/pyproject.toml ] || uv pip install --quiet --editable clients/python
 printf '%s\n' "$wanted" >"$STAMP"

@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# Shared by the ensure-*.sh scripts, each of which does nothing when its part
-# of the development set-up is already in place.
+# Shared by the scripts here. Each ensure-*.sh does nothing when its part of
+# the development set-up is already in place.
 
 set -euo pipefail
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=$ROOT/.cache
+VENV=$CACHE/venv
 mkdir -p "$CACHE"
 
 say() { printf '%s\n' "$*" >&2; }
@@ -49,4 +50,11 @@ set_env() (
 		[ -z "${2:-}" ] || printf '%s=%s\n' "$1" "$2"
 	} >"$CACHE/env.new"
 	mv "$CACHE/env.new" "$CACHE/env"
+)
+
+# uv runs the venv's uv on the index that pip is set to use, which uv would ignore.
+uv() (
+	index=${PIP_INDEX_URL:-$("$VENV/bin/pip" config get global.index-url 2>/dev/null || true)}
+	[ -z "$index" ] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}
+	VIRTUAL_ENV=$VENV UV_PYTHON=$VENV/bin/python exec "$VENV/bin/uv" "$@"
 )

@@ -1,0 +1,81 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+# The guest runs on the engine's machine, which need not be this one.
+ENGINE_ARCH ?= $(or $(shell docker version --format '{{.Server.Arch}}' 2>/dev/null),$(shell go env GOHOSTARCH))
+BIN ?= bin
+
+VENV := $(CURDIR)/.cache/venv/bin
+WITH_ENV := $(CURDIR)/scripts/with-env.sh
+# The guest's bytes are part of the image's tag, so they must depend on its source alone.
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
+
+# Python tests and source are found, not listed, so that none is forgotten.
+find = $(shell find * \( -name node_modules -o -name '.?*' -o -name dist -o -name build \) -prune -o $(1) -print)
+PYTHON_TESTS ?= $(sort $(patsubst %/tests,%,$(patsubst %/,%,$(dir $(call find,-name 'test_*.py')))))
+python_source = $(shell find $(1) -name '.?*' -prune -o -name tests -prune -o -name '*.py' ! -name 'test_*' ! -name conftest.py -print)
+
+.NOTPARALLEL:
+.PHONY: help build guest engine venv image setup run test test-go test-python lint lint-go lint-python lint-shell fmt dist clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+build: guest ## Build bin/kernelboxd and bin/kernelbox-guest
+	@$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o $(BIN)/kernelboxd ./cmd/kernelboxd
+
+guest:
+	@GOOS=linux GOARCH=$(ENGINE_ARCH) $(GO_BUILD) -ldflags '-s -w' -o $(BIN)/kernelbox-guest ./cmd/kernelbox-guest
+
+engine:
+	@scripts/ensure-base-image.sh
+
+venv:
+	@scripts/ensure-venv.sh
+
+image: engine build ## Build the sandbox image and print its tag
+	@$(WITH_ENV) $(BIN)/kernelboxd image build
+
+setup: image ## Provide the engine, the binaries and the sandbox image
+
+run: setup ## Set up, then serve; ARGS='--listen :9000' passes flags
+	@exec $(WITH_ENV) $(BIN)/kernelboxd serve $(ARGS)
+
+test: test-go test-python ## Set up, then run every test
+
+test-go: setup venv
+	@scripts/ensure-redis.sh
+	$(WITH_ENV) go test -race -count=1 -p 2 -timeout 30m ./...
+
+test-python: setup venv
+	@scripts/ensure-redis.sh
+	@set -e; for dir in $(PYTHON_TESTS); do \
+		echo "pytest $$dir"; (cd $$dir && PATH="$(VENV):$$PATH" $(WITH_ENV) python -m pytest -q --timeout 600); \
+	done
+
+lint: lint-go lint-python lint-shell ## Check all Go, Python and shell
+
+lint-go:
+	@scripts/ensure-linter.sh
+	GOOS=linux .cache/bin/golangci-lint run
+
+lint-python: venv
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	@echo mypy images/launcher; $(VENV)/mypy --strict $(call python_source,images/launcher)
+	@echo mypy clients/python; $(VENV)/mypy --strict $(call python_source,clients/python)
+	@echo mypy examples; $(VENV)/mypy --strict $(call python_source,examples)
+
+lint-shell: venv
+	$(VENV)/shellcheck --external-sources .ci/run $(call find,-name '*.sh')
+
+fmt: venv ## Format all Go and Python
+	@scripts/ensure-linter.sh
+	.cache/bin/golangci-lint fmt
+	$(VENV)/ruff check --quiet --select I --fix
+	$(VENV)/ruff format
+
+dist: venv ## Fill dist/ with release archives; PLATFORMS=linux/amd64 narrows them
+	@scripts/dist.sh $(VERSION) $(PLATFORMS)
+
+clean: ## Remove what build and dist made
+	rm -rf bin dist
