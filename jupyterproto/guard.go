@@ -83,7 +83,7 @@ func (g *frameGuard) checkNextFrame() error {
 	if err != nil {
 		return err
 	}
-	g.checked = len(header) + int(size) //nolint:gosec // admitted, so it fits
+	g.checked = len(header) + int(size)
 	return nil
 }
 
@@ -104,13 +104,13 @@ func (g *frameGuard) admitMessageFrame(flags byte, size uint64) error {
 	if flags&^(flagMore|flagLong) != 0 {
 		return fmt.Errorf("%w: flags %#x", errBadFrame, flags)
 	}
-	if size > uint64(g.maxBytes-g.bytes) { //nolint:gosec // bytes never passes maxBytes
+	if size > uint64(g.maxBytes-g.bytes) {
 		return fmt.Errorf("%w: over %d bytes", ErrTooLarge, g.maxBytes)
 	}
 	if g.frames == maxFrames {
 		return fmt.Errorf("%w: over %d frames", ErrTooLarge, maxFrames)
 	}
-	g.bytes += int(size) //nolint:gosec // checked above
+	g.bytes += int(size)
 	g.frames++
 	if flags&flagMore == 0 {
 		g.bytes, g.frames = 0, 0
