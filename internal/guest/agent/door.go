@@ -1,0 +1,116 @@
+//go:build linux
+
+package agent
+
+import (
+	"crypto/subtle"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/kernelboxd/kernelboxd/internal/guest"
+	"github.com/kernelboxd/kernelboxd/internal/guest/wire"
+)
+
+const (
+	maxGreetings = 16
+	helloTimeout = 10 * time.Second
+	acceptPause  = 50 * time.Millisecond // after a failed accept
+)
+
+// acceptRelays turns away the sandbox's own processes unheard. Of the rest, the
+// oldest that has not said hello gives way to a newcomer.
+func (a *agent) acceptRelays(door *net.UnixListener) {
+	type greeting struct {
+		conn net.Conn
+		done chan struct{}
+	}
+	var greetings []greeting
+	for {
+		conn, err := door.AcceptUnix()
+		if err != nil {
+			time.Sleep(acceptPause)
+			continue
+		}
+		relay, ok := peerFromOutside(conn)
+		if !ok {
+			_ = conn.Close()
+			continue
+		}
+		greetings = slices.DeleteFunc(greetings, func(g greeting) bool { return isClosed(g.done) })
+		if len(greetings) == maxGreetings {
+			_ = greetings[0].conn.Close()
+			greetings = greetings[1:]
+		}
+		done := make(chan struct{})
+		greetings = append(greetings, greeting{conn, done})
+		go func() {
+			s := a.greet(conn, relay)
+			close(done)
+			if s != nil {
+				a.serveSession(s)
+			}
+			_ = conn.Close()
+			relay.resume() // a stopped relay would hold its pids for ever
+		}()
+	}
+}
+
+// peerFromOutside reports whether the engine started the peer: only then is its
+// parent outside the pid namespace.
+func peerFromOutside(conn *net.UnixConn) (process, bool) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return process{}, false
+	}
+	var cred *unix.Ucred
+	if raw.Control(func(fd uintptr) { cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }) != nil || err != nil {
+		return process{}, false
+	}
+	if cred.Pid <= 1 {
+		return process{}, true // gVisor does not name the peer; the secret decides
+	}
+	p, ok := readProcess(int(cred.Pid))
+	return p, ok && p.parent == 0
+}
+
+// greet returns nil if the peer may not attach.
+func (a *agent) greet(conn net.Conn, relay process) *session {
+	_ = conn.SetDeadline(time.Now().Add(helloTimeout))
+	var hello guest.Hello
+	if wire.ReadJSON(conn, guest.MaxHello, &hello) != nil {
+		return nil
+	}
+	s := newSession(conn, relay, hello.Egress)
+	refusal := a.admit(hello, s)
+	_ = wire.WriteJSON(conn, guest.Reply{Error: refusal}) // an admitted session notices a failure itself
+	if refusal != nil {
+		return nil
+	}
+	_ = conn.SetDeadline(time.Time{})
+	return s
+}
+
+// admit makes s the one session, which fences the daemon that had the last.
+func (a *agent) admit(hello guest.Hello, s *session) *guest.Error {
+	if hello.Version != guest.Version {
+		return &guest.Error{Code: guest.CodeVersion, Message: fmt.Sprint("this guest speaks version ", guest.Version)}
+	}
+	if subtle.ConstantTimeCompare([]byte(guest.Digest(hello.Secret)), []byte(a.secretDigest)) != 1 {
+		return &guest.Error{Code: guest.CodePermissionDenied, Message: "the secret is not this sandbox's"}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if hello.Epoch < a.epoch {
+		return &guest.Error{Code: guest.CodeStaleEpoch, Message: fmt.Sprint("the epoch is now ", a.epoch)}
+	}
+	if old := a.session; old != nil {
+		_ = old.conn.Close()
+		old.relay.signalIfSame(unix.SIGKILL) // it may be stuck writing to a stalled daemon
+	}
+	a.epoch, a.session = hello.Epoch, s
+	return nil
+}

@@ -1,0 +1,160 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/kernelboxd/kernelboxd/internal/guest"
+	"github.com/kernelboxd/kernelboxd/internal/guest/wire"
+)
+
+const maxNotices = 512
+
+// session is one daemon's attachment.
+type session struct {
+	conn    net.Conn
+	relay   process
+	notices chan guest.Notice
+	egress  chan *proxyConn // waiting for the daemon's stream; nil if it takes none
+	ended   chan struct{}
+}
+
+func newSession(conn net.Conn, relay process, egress bool) *session {
+	s := &session{conn: conn, relay: relay, notices: make(chan guest.Notice, maxNotices), ended: make(chan struct{})}
+	if egress {
+		s.egress = make(chan *proxyConn, guest.MaxEgress)
+	}
+	return s
+}
+
+func (a *agent) serveSession(s *session) {
+	if mux, err := wire.Server(s.conn); err == nil {
+		for {
+			stream, err := mux.Accept()
+			if err != nil {
+				break
+			}
+			go a.serveStream(s, stream)
+		}
+		_ = mux.Close()
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.session == s {
+		a.session = nil
+	}
+	close(s.ended)
+	s.dropEgress()
+}
+
+// notify needs a.mu. A daemon that falls behind loses its connection rather
+// than an event, so that it knows to ask.
+func (a *agent) notify(notice guest.Notice) {
+	if a.session == nil {
+		return
+	}
+	select {
+	case a.session.notices <- notice:
+	default:
+		_ = a.session.conn.Close()
+	}
+}
+
+func (s *session) sendNotices(stream net.Conn) {
+	for {
+		select {
+		case notice := <-s.notices:
+			if wire.WriteJSON(stream, notice) != nil {
+				return
+			}
+		case <-s.ended:
+			return
+		}
+	}
+}
+
+func (a *agent) serveStream(s *session, stream net.Conn) {
+	defer stream.Close()
+	var req guest.Request
+	if wire.ReadJSON(stream, wire.MaxBody, &req) != nil {
+		return
+	}
+	switch req.Op {
+	case guest.OpEvents:
+		s.sendNotices(stream)
+	case guest.OpEgress:
+		s.joinEgress(stream)
+	case guest.OpDialKernel:
+		a.joinKernel(stream, req.Kernel, req.Channel)
+	case guest.OpReadFile:
+		a.sendFile(stream, req.Path)
+	default:
+		reply, err := a.handle(stream, req)
+		_ = answer(stream, reply, err)
+	}
+}
+
+// handle serves the operations that end with a reply.
+func (a *agent) handle(stream net.Conn, req guest.Request) (reply guest.Reply, err error) {
+	switch req.Op {
+	case guest.OpEnsureKernel:
+		reply.Kernel, err = a.ensureKernel(req.Kernel, req.Env)
+	case guest.OpKillKernel:
+		a.killKernel(req.Kernel, req.Reason)
+	case guest.OpStopCell:
+		reply.Outcome, err = a.stopCell(req.Kernel, req.Cell, req.Reason)
+	case guest.OpAwaitCell:
+		reply.Outcome, err = a.awaitCell(untilHangUp(stream), req.Kernel, req.Cell)
+	case guest.OpUsage:
+		reply.Usage = guest.Usage{Memory: a.memory.used(), Disk: a.disk.usage(), PIDs: countPIDs()}
+	case guest.OpSaveOutput:
+		reply.File, err = a.saveOutput(stream, req.Path, req.Size)
+	case guest.OpWriteFile:
+		reply.File, err = a.writeFile(stream, req.Path)
+	case guest.OpRemove:
+		defer a.fileGate.enter()()
+		err = remove(req.Path, req.Recursive)
+	case guest.OpList:
+		defer a.fileGate.enter()()
+		reply.Listing, err = list(req.Path)
+	case guest.OpRunCommand:
+		reply.Result, err = a.runCommand(stream, req.Command)
+	case guest.OpCancelCommand:
+		err = a.cancelCommand(req.Command.ID)
+	default:
+		err = refuse(guest.CodeInvalidRequest, "this sandbox's guest is too old for %q", req.Op)
+	}
+	return reply, err
+}
+
+func answer(stream io.Writer, reply guest.Reply, err error) error {
+	if err != nil {
+		reply = guest.Reply{}
+		if !errors.As(err, &reply.Error) {
+			reply.Error = &guest.Error{Code: guest.CodeInternal, Message: err.Error()}
+		}
+	}
+	return wire.WriteJSON(stream, reply)
+}
+
+func refuse(code, format string, args ...any) error {
+	return &guest.Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// untilHangUp takes over the reading of a stream on which no more is expected.
+// When the daemon closes it, writes stop waiting and the context ends.
+func untilHangUp(stream net.Conn) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		_, _ = stream.Read(make([]byte, 1))
+		_ = stream.SetWriteDeadline(time.Unix(1, 0))
+	}()
+	return ctx
+}
