@@ -1,0 +1,219 @@
+"""A real daemon, and the servers and adapters that the tests put around it."""
+
+import asyncio
+import inspect
+import json
+import os
+import secrets
+import select
+import socket
+import socketserver
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from kernelboxd import Client
+
+ROOT = Path(__file__).resolve().parents[3]
+DEADLINE = 120
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def run(*command, **settings):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **settings)
+    assert done.returncode == 0, f"{command} failed:\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+class Daemon:
+    """`kernelboxd serve` in a deployment of its own, which leaving the block removes."""
+
+    def __init__(self, directory, *flags, binary=ROOT / "bin" / "kernelboxd"):
+        self.data_dir = directory / "data"
+        self.url = "http://127.0.0.1:0"
+        self._log = directory / "daemon.log"
+        self._deployment = f"pytest-{secrets.token_hex(4)}"
+        self._command = [binary, "serve", "--data-dir", self.data_dir]
+        self._command += ["--deployment", self._deployment, "--max-sessions", "64", *flags]
+
+    def start(self):
+        """Start it, on the same port as before if it has run before."""
+        env = {k: v for k, v in os.environ.items() if k != "KERNELBOX_API_KEY"}
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(
+                [*self._command, "--listen", self.url.removeprefix("http://")],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=env,
+                cwd=self._log.parent,
+            )
+        line = self._process.stdout.readline()
+        assert "is listening on" in line, self._log.read_text()
+        self.url = line.split()[-1]
+        self.key = (self.data_dir / "api-key").read_text().strip()
+        self.client = Client(self.url, self.key)
+        self.env = {"KERNELBOX_URL": self.url, "KERNELBOX_API_KEY": self.key}
+
+    def kill(self):
+        self._process.kill()
+        self._process.communicate()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(DEADLINE)
+        self.kill()
+        ours = f"--filter=label=kernelboxd.deployment={self._deployment}"
+        for kind, every in (("container", ["--all"]), ("volume", [])):
+            if ids := run("docker", kind, "ls", "--quiet", ours, *every).split():
+                run("docker", kind, "rm", "--force", *ids)
+
+
+class Blocking:
+    """An AsyncClient behind Client's interface, so that one test covers both."""
+
+    def __init__(self, client, runner):
+        self._client, self._runner = client, runner
+
+    def __getattr__(self, name):
+        def call(*args, **kwargs):
+            result = getattr(self._client, name)(*args, **kwargs)
+            return self._iterate(result) if inspect.isasyncgen(result) else self._wait(result)
+
+        return call
+
+    def _wait(self, awaitable):
+        async def wait():
+            return await awaitable
+
+        return self._runner.run(wait())
+
+    def _iterate(self, items):
+        try:
+            while (item := self._wait(anext(items, None))) is not None:
+                yield item
+        finally:
+            self._wait(items.aclose())
+
+
+@contextmanager
+def serving(server):
+    server.daemon_threads = True
+    server.url = "http://{}:{}".format(*server.server_address)
+    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with server:
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+class Forwarder(socketserver.ThreadingTCPServer):
+    """Passes connections to a daemon until told to cut them."""
+
+    def __init__(self, daemon):
+        super().__init__(("127.0.0.1", 0), None)
+        self._port = int(daemon.url.rpartition(":")[2])
+        self.connections = []
+
+    def finish_request(self, near, _):
+        self.connections.append(near)
+        with socket.create_connection(("127.0.0.1", self._port)) as far, suppress(OSError):
+            while True:
+                for source in select.select([near, far], [], [])[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    (far if source is near else near).sendall(data)
+
+    def cut(self):
+        for connection in list(self.connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+HANG_UP = None
+
+
+def answer(body, status=200, **headers):
+    return status, body if isinstance(body, bytes) else json.dumps(body).encode(), headers
+
+
+def problem(status, code, **headers):
+    return answer({"status": status, "code": code, "detail": f"about {code}"}, status, **headers)
+
+
+class Stub(ThreadingHTTPServer):
+    """Gives answers that a healthy daemon will not: those in `script`, the last one for ever."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _StubHandler)
+        self.script = []
+        self.requests = []
+
+
+class _StubHandler(BaseHTTPRequestHandler):
+    def _answer(self):
+        self.body = self._read_body()
+        self.server.requests.append(self)
+        script = self.server.script
+        step = script.pop(0) if len(script) > 1 else script[0]
+        if step is HANG_UP:
+            return
+        status, body, headers = step
+        self.send_response(status)
+        for name, value in ({"Content_Length": len(body)} | headers).items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _read_body(self):
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
+            body += chunk
+        return body
+
+    do_GET = do_PUT = do_POST = do_DELETE = _answer
+
+    def log_message(self, *_):
+        pass
+
+
+def held_cell(name):
+    """Code that shows it has started, then waits for `release`."""
+    return (
+        f"import os, time; open('/tmp/{name}.started', 'a').write('x')\n"
+        "print('waiting', flush=True)\n"
+        f"while not os.path.exists('/tmp/{name}.released'): time.sleep(0.01)\n"
+        f"print('released'); os.path.getsize('/tmp/{name}.started')"
+    )
+
+
+def wait_started(daemon, session, name):
+    wait_until(
+        lambda: daemon.client.run_command(session, f"test -s /tmp/{name}.started").exit_code == 0
+    )
+
+
+def release(daemon, session, name):
+    daemon.client.upload(session, f"/tmp/{name}.released", b"")
+
+
+async def started(daemon, session, name):
+    await asyncio.to_thread(wait_started, daemon, session, name)
