@@ -11,14 +11,12 @@ credits Stocks.csv to Yahoo Finance.
 import argparse
 import asyncio
 import sys
-import textwrap
 import uuid
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -27,10 +25,8 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from kernelboxd import KernelBoxError
 from kernelboxd.langchain import KernelBoxTool
 
-Analyst = CompiledStateGraph[MessagesState]
 
-
-def build_analyst(model: BaseChatModel) -> Analyst:
+def build_analyst(model: BaseChatModel) -> CompiledStateGraph[MessagesState]:
     tools = [KernelBoxTool(images=True)]  # finds each conversation's sandbox by its thread id
 
     async def think(state: MessagesState) -> dict[str, list[BaseMessage]]:
@@ -128,17 +124,33 @@ def choose_model(name: str | None, turns: list[Turn]) -> BaseChatModel:
     return ScriptedModel(messages=iter(script))
 
 
-async def converse(name: str, analyst: Analyst, in_step: asyncio.Barrier) -> list[BaseMessage]:
-    thread_id = f"{name}-{uuid.uuid4()}"
-    config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
-    try:
-        for turn in CONVERSATIONS[name]:
-            question: Any = {"messages": [turn.question]}
-            state = await analyst.ainvoke(question, config)
-            await in_step.wait()  # so that each has its variables when the other looks for them
-        return list(state["messages"])
-    finally:
-        await KernelBoxTool(thread_id).adestroy()
+class Conversation:
+    def __init__(self, name: str, model: str | None) -> None:
+        self.name = name
+        self.turns = CONVERSATIONS[name]
+        self.thread_id = f"{name}-{uuid.uuid4()}"
+        self.analyst = build_analyst(choose_model(model, self.turns))
+        self.messages: list[AnyMessage] = []
+
+    async def take_turn(self, number: int) -> None:
+        question = MessagesState(messages=[HumanMessage(self.turns[number].question)])
+        state = await self.analyst.ainvoke(
+            question, {"configurable": {"thread_id": self.thread_id}}
+        )
+        self.messages = state["messages"]
+
+    def print(self) -> None:
+        print(f"=== Conversation: {self.name} ===\n")
+        for message in self.messages:
+            speaker = {"human": "user", "ai": "model", "tool": "sandbox"}[message.type]
+            print(f"{speaker:>7} | " + show(message).replace("\n", "\n        | "), end="\n\n")
+
+    def check(self) -> None:
+        expected = [text for turn in self.turns for text in turn.cells.values()]
+        results = [show(message) for message in self.messages if message.type == "tool"]
+        for text, result in zip(expected, results, strict=True):
+            if text not in result:
+                sys.exit(f"A cell did not do as scripted. Expected {text!r} in:\n{result}")
 
 
 def show(message: BaseMessage) -> str:
@@ -151,25 +163,18 @@ def show(message: BaseMessage) -> str:
     return "\n".join(filter(None, parts))
 
 
-def check(turns: list[Turn], messages: list[BaseMessage]) -> None:
-    expected = [text for turn in turns for text in turn.cells.values()]
-    results = [show(message) for message in messages if message.type == "tool"]
-    for text, result in zip(expected, results, strict=True):
-        if text not in result:
-            sys.exit(f"A cell did not do as scripted. Expected {text!r} in:\n{result}")
-
-
 async def main(model: str | None) -> None:
-    analysts = {name: build_analyst(choose_model(model, t)) for name, t in CONVERSATIONS.items()}
-    in_step = asyncio.Barrier(len(analysts))
-    transcripts = await asyncio.gather(*(converse(*pair, in_step) for pair in analysts.items()))
-    for (name, turns), messages in zip(CONVERSATIONS.items(), transcripts, strict=True):
-        print(f"=== Conversation: {name} ===\n")
-        for message in messages:
-            speaker = {"human": "user", "ai": "model", "tool": "sandbox"}[message.type]
-            print(f"{speaker:>7} | {textwrap.indent(show(message), ' ' * 8 + '| ')[10:]}\n")
+    conversations = [Conversation(name, model) for name in CONVERSATIONS]
+    try:
+        for number in range(3):
+            await asyncio.gather(*(each.take_turn(number) for each in conversations))
+    finally:
+        for each in conversations:
+            await KernelBoxTool(each.thread_id).adestroy()
+    for each in conversations:
+        each.print()
         if not model:
-            check(turns, messages)
+            each.check()
 
 
 if __name__ == "__main__":
