@@ -3,6 +3,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 # The guest runs on the engine's machine, which need not be this one.
 ENGINE_ARCH ?= $(or $(shell docker version --format '{{.Server.Arch}}' 2>/dev/null),$(shell go env GOHOSTARCH))
 BIN ?= bin
+DIST ?= dist
 
 VENV := $(CURDIR)/.cache/venv/bin
 WITH_ENV := $(CURDIR)/scripts/with-env.sh
@@ -75,7 +76,7 @@ fmt: venv ## Format all Go and Python
 	$(VENV)/ruff format
 
 dist: venv ## Fill dist/ with release archives; PLATFORMS=linux/amd64 narrows them
-	@scripts/dist.sh $(VERSION) $(PLATFORMS)
+	@scripts/dist.sh '$(DIST)' $(VERSION) $(PLATFORMS)
 
 clean: ## Remove what build and dist made
 	rm -rf bin dist

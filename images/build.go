@@ -12,6 +12,7 @@ import (
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/build"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/client"
 
 	"github.com/kernelboxd/kernelboxd/container"
@@ -75,11 +76,39 @@ func (b builder) ensure(ctx context.Context, tag string, files []file) error {
 	if err := checkGuest(b.recipe.Guest, version.Arch); err != nil {
 		return err
 	}
-	b.log.line(fmt.Sprintf("Building %s on %s. The first build takes a few minutes.", tag, b.recipe.base()))
-	if err := b.ensureBase(ctx); err != nil {
+	base, err := b.chooseBase(ctx)
+	if err != nil {
 		return err
 	}
-	return b.build(ctx, tag, files)
+	b.log.line(fmt.Sprintf("Building %s on %s. The first build takes a few minutes.", tag, base))
+	if err := b.ensureBase(ctx, base); err != nil {
+		return err
+	}
+	return b.build(ctx, tag, base, files)
+}
+
+func (b builder) chooseBase(ctx context.Context) (string, error) {
+	if base := b.recipe.base(); base != defaultBase {
+		return base, nil
+	}
+	for _, base := range []string{defaultBase, localBase} {
+		if found, err := b.has(ctx, base); found || err != nil {
+			return base, err
+		}
+	}
+	return defaultBase, nil
+}
+
+// chooseNetwork keeps the build from having no network at all, as it would on
+// an engine that was started without a bridge.
+func (b builder) chooseNetwork(ctx context.Context) string {
+	if b.network == "" {
+		if _, err := b.engine.NetworkInspect(ctx, network.NetworkBridge, network.InspectOptions{}); errdefs.IsNotFound(err) {
+			b.log.line("The engine has no bridge network, so the build will use the host's.")
+			return network.NetworkHost
+		}
+	}
+	return b.network
 }
 
 func (b builder) has(ctx context.Context, name string) (bool, error) {
@@ -91,8 +120,7 @@ func (b builder) has(ctx context.Context, name string) (bool, error) {
 }
 
 // ensureBase does the pull that the build would, to tell its failure from others.
-func (b builder) ensureBase(ctx context.Context) error {
-	base := b.recipe.base()
+func (b builder) ensureBase(ctx context.Context, base string) error {
 	if found, err := b.has(ctx, base); found || err != nil {
 		return err
 	}
@@ -109,7 +137,7 @@ func (b builder) ensureBase(ctx context.Context) error {
 		"Debian- or Ubuntu-like image that the engine has. In a checkout, `make setup` builds one without a registry", err)
 }
 
-func (b builder) build(ctx context.Context, tag string, files []file) error {
+func (b builder) build(ctx context.Context, tag, base string, files []file) error {
 	body, err := archive(files)
 	if err != nil {
 		return fmt.Errorf("pack the build context: %w", err)
@@ -117,8 +145,8 @@ func (b builder) build(ctx context.Context, tag string, files []file) error {
 	reply, err := b.engine.ImageBuild(ctx, body, build.ImageBuildOptions{
 		Version:     build.BuilderV1,
 		Tags:        []string{tag},
-		BuildArgs:   b.args(),
-		NetworkMode: b.network,
+		BuildArgs:   b.args(base),
+		NetworkMode: b.chooseNetwork(ctx),
 		Remove:      true,
 		ForceRemove: true,
 	})
@@ -132,8 +160,8 @@ func (b builder) build(ctx context.Context, tag string, files []file) error {
 	return nil
 }
 
-func (b builder) args() map[string]*string {
-	args := map[string]*string{"BASE": new(b.recipe.base())}
+func (b builder) args(base string) map[string]*string {
+	args := map[string]*string{"BASE": &base}
 	if b.recipe.PipIndexURL != "" {
 		args["ftp_proxy"] = &b.recipe.PipIndexURL // setup/pip-install.sh says why
 	}

@@ -19,6 +19,9 @@ import (
 const (
 	repository  = "kernelboxd-sandbox"
 	defaultBase = "python:3.12-slim"
+	// localBase stands in for defaultBase on an engine that cannot pull.
+	// scripts/ensure-base-image.sh makes it.
+	localBase = "kernelboxd-base:local"
 )
 
 // aptPackage is NAME[:ARCH][=VERSION|/RELEASE]. To apt, a name that ends in a

@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
-# Usage: dist.sh VERSION OS/ARCH...
-# Fills dist/ with an archive for each platform, the Python package and checksums.
+# Usage: dist.sh FOLDER VERSION OS/ARCH...
+# Fills FOLDER with an archive for each platform, the Python package and checksums.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-version=$1
-shift
+mkdir -p "$1"
+dist=$(cd "$1" && pwd)
+version=$2
+shift 2
 cd "$ROOT"
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-rm -rf dist
-mkdir dist
+mkdir "$stage/out"
 
 for platform; do
 	os=${platform%/*} arch=${platform#*/}
@@ -18,12 +19,14 @@ for platform; do
 	say "Building $name."
 	GOOS=$os GOARCH=$arch make --silent build BIN="$stage/$name" ENGINE_ARCH="$arch" VERSION="$version"
 	cp README.md LICENSE "$stage/$name"
-	COPYFILE_DISABLE=1 tar -czf "dist/$name.tar.gz" -C "$stage" "$name"
+	COPYFILE_DISABLE=1 tar -czf "$stage/out/$name.tar.gz" -C "$stage" "$name"
 done
 
-uv build --quiet --no-create-gitignore --out-dir dist clients/python
+uv build --quiet --no-create-gitignore --out-dir "$stage/out" clients/python
 
-cd dist
+cd "$stage/out"
 if have sha256sum; then sha256sum -- *; else shasum -a 256 -- *; fi >"$stage/SHA256SUMS"
 mv "$stage/SHA256SUMS" .
 ls -1
+rm -f "$dist"/kernelboxd[_-]*.tar.gz "$dist"/kernelboxd-*.whl
+mv -- * "$dist"

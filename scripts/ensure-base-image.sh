@@ -5,17 +5,13 @@
 . "$(dirname "$0")/lib.sh"
 
 DEFAULT=python:3.12-slim
-LOCAL=kernelboxd-base:local
+LOCAL=kernelboxd-base:local # The daemon knows this name too.
 
 present() { docker image inspect "$1" >/dev/null 2>&1; }
 
-# private_ca_bundle prints this machine's CA bundle if it has been added to, as
-# it is behind a proxy that signs HTTPS itself.
-private_ca_bundle() {
-	if compgen -G '/usr/local/share/ca-certificates/*.crt' >/dev/null; then
-		echo /etc/ssl/certs/ca-certificates.crt
-	fi
-}
+# A proxy that signs HTTPS itself has its certificate added here.
+PRIVATE_CAS=/usr/local/share/ca-certificates
+has_private_ca() { compgen -G "$PRIVATE_CAS/*.crt" >/dev/null; }
 
 apt_sources() {
 	grep -lsE '^(deb |Types:)' /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources} || true
@@ -28,28 +24,33 @@ bootstrap() {
 			"Python 3.11 or later that the engine has or can pull, or install mmdebstrap."
 		apt_install mmdebstrap
 	fi
-	local suite sources
+	local suite sources hooks=()
 	suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 	mapfile -t sources < <(apt_sources)
+	if has_private_ca; then
+		hooks=(--customize-hook="sync-in $PRIVATE_CAS $PRIVATE_CAS" --chrooted-customize-hook=update-ca-certificates)
+	fi
 	trap 'rm -f "$CACHE/base.tar"' EXIT
 	mmdebstrap --variant=minbase --include=python3,python3-pip,python3-venv,ca-certificates \
-		"$suite" "$CACHE/base.tar" "${sources[@]}" </dev/null >"$CACHE/base.log" 2>&1 ||
+		"${hooks[@]}" "$suite" "$CACHE/base.tar" "${sources[@]}" </dev/null >"$CACHE/base.log" 2>&1 ||
 		fail_with_log "$CACHE/base.log" "mmdebstrap failed"
 	docker import "$CACHE/base.tar" "$LOCAL" >/dev/null
 }
 
 "$ROOT/scripts/ensure-engine.sh"
 lock base-image
-set_env KERNELBOX_CA_BUNDLE "$(private_ca_bundle)"
 
-case ${KERNELBOX_BASE_IMAGE:-$LOCAL} in
-"$LOCAL") ;;
-*) exit ;; # The caller has chosen a base.
-esac
-
-if present $DEFAULT || { ! present $LOCAL && docker pull $DEFAULT >&2; }; then
-	set_env KERNELBOX_BASE_IMAGE
-else
-	present $LOCAL || bootstrap
-	set_env KERNELBOX_BASE_IMAGE $LOCAL
+base=${KERNELBOX_BASE_IMAGE:-$DEFAULT}
+if [ "$base" = $DEFAULT ] && ! present $DEFAULT; then
+	if present $LOCAL || ! docker pull $DEFAULT >&2; then base=$LOCAL; fi
 fi
+if [ "$base" = $LOCAL ]; then
+	present $LOCAL || bootstrap
+fi
+
+# Settings for the daemon, which with-env.sh loads. The local base needs none:
+# it already trusts what this machine does.
+if [ "$base" != $LOCAL ] && has_private_ca; then
+	echo KERNELBOX_CA_BUNDLE=/etc/ssl/certs/ca-certificates.crt
+fi >"$CACHE/env.new"
+mv "$CACHE/env.new" "$CACHE/env"

@@ -53,10 +53,3 @@ start_engine() {
 
 lock engine
 answers || start_engine
-
-# Without a bridge, a build reaches package indexes only on the host's network.
-if docker network inspect bridge >/dev/null 2>&1; then
-	set_env KERNELBOX_BUILD_NETWORK
-else
-	set_env KERNELBOX_BUILD_NETWORK host
-fi

@@ -41,17 +41,6 @@ fail_with_log() {
 	die "$2; the whole log is $1"
 }
 
-# set_env NAME [VALUE] records a setting in .cache/env, which both make and the
-# shell can read, or drops it if there is no value.
-set_env() (
-	lock env
-	{
-		grep -sv "^$1=" "$CACHE/env" || true
-		[ -z "${2:-}" ] || printf '%s=%s\n' "$1" "$2"
-	} >"$CACHE/env.new"
-	mv "$CACHE/env.new" "$CACHE/env"
-)
-
 # uv runs the venv's uv on the index that pip is set to use, which uv would ignore.
 uv() (
 	index=${PIP_INDEX_URL:-$("$VENV/bin/pip" config get global.index-url 2>/dev/null || true)}
