@@ -31,7 +31,7 @@ func (c *clip) write(text string) {
 	}
 	if len(text) > c.limit {
 		n := boundaryBefore(text, len(text)-c.limit)
-		c.skip(utf8.RuneCountInString(text[:n]))
+		c.skip(chars(text[:n]))
 		text = text[n:]
 	}
 	if excess := len(c.tail) + len(text) - c.limit; excess > c.limit {
@@ -41,14 +41,14 @@ func (c *clip) write(text string) {
 }
 
 // skip adds a gap. A text has one gap at most, so any earlier one grows to here.
-func (c *clip) skip(chars int) {
+func (c *clip) skip(omitted int) {
 	c.headClosed = true
 	c.dropTail(len(c.tail))
-	c.omitted = addCounts(c.omitted, chars)
+	c.omitted = addCounts(c.omitted, omitted)
 }
 
 func (c *clip) dropTail(n int) {
-	c.omitted = addCounts(c.omitted, utf8.RuneCount(c.tail[:n]))
+	c.omitted = addCounts(c.omitted, chars(c.tail[:n]))
 	c.tail = append(c.tail[:0], c.tail[n:]...)
 }
 
@@ -62,7 +62,7 @@ func (c *clip) excerpt() excerpt {
 	tailStart := boundaryAfter(c.tail, len(c.tail)-(room-headEnd))
 	return excerpt{
 		head:    string(c.head[:headEnd]),
-		omitted: addCounts(c.omitted, utf8.RuneCount(c.head[headEnd:])+utf8.RuneCount(c.tail[:tailStart])),
+		omitted: addCounts(c.omitted, chars(c.head[headEnd:])+chars(c.tail[:tailStart])),
 		tail:    string(c.tail[tailStart:]),
 	}
 }

@@ -108,8 +108,6 @@ func (e excerpt) fit(room int, remark string) string {
 	return firstChars(e.head, room-len(bareMarker)) + bareMarker
 }
 
-func chars(text string) int { return utf8.RuneCountInString(text) }
-
 func firstChars(text string, n int) string {
 	for i := range text {
 		if n <= 0 {

@@ -102,18 +102,19 @@ func compose(sections []section, lossy bool, opts Options) (text string, truncat
 		room -= len(s.label)
 		truncated = truncated || !s.text.whole()
 	}
+	var ending string
 	if truncated = truncated || totalNeed(claims) > room; truncated {
 		for i, share := range divide(room-len(separator)-len(warning), claims) {
 			if share < claims[i].need {
 				bodies[i] = sections[i].cut(share, opts.save)
 			}
 		}
-		bodies = append(bodies, warning)
+		ending = separator + warning
 	}
 	for i, s := range sections {
 		bodies[i] = s.label + bodies[i]
 	}
-	return strings.Join(bodies, separator), truncated
+	return strings.Join(bodies, separator) + ending, truncated
 }
 
 func (s section) cut(room int, save saveFunc) string {

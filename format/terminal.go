@@ -92,26 +92,6 @@ func (t *terminal) readText(text string) int {
 	return size
 }
 
-// plainPrefix returns the length of the leading text that is valid UTF-8 and
-// has no control character but newline and tab.
-func plainPrefix(text string) int {
-	const firstAfterC1 = 0xa0
-	i := 0
-	for i < len(text) {
-		b := text[i]
-		if b-' ' < del-' ' || b == '\n' || b == '\t' {
-			i++
-			continue
-		}
-		r, size := utf8.DecodeRuneInString(text[i:])
-		if size == 1 || r < firstAfterC1 {
-			break
-		}
-		i += size
-	}
-	return i
-}
-
 // readCode offers the next byte to the current escape code, and reports whether
 // it was part of it. If not, the state has moved on.
 func (t *terminal) readCode(b byte) bool {

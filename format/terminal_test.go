@@ -64,6 +64,15 @@ func TestCleaning(t *testing.T) {
 	}
 }
 
+func TestEveryByteIsJudgedAlikeWhereverItLies(t *testing.T) {
+	for b := range 256 {
+		for at := range 10 {
+			text := strings.Repeat("~", at) + string([]byte{byte(b)}) + strings.Repeat(" ", 10)
+			assert.Equal(t, stdoutOf(eachByte(text)...), stdoutOf(text), "%q", text)
+		}
+	}
+}
+
 func liveHeap() int64 {
 	runtime.GC()
 	var stats runtime.MemStats

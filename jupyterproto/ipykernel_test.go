@@ -69,7 +69,7 @@ func await[Content any](t *testing.T, c *jupyterproto.Conn, msgType, parentID st
 		m, err := c.Receive()
 		require.NoError(t, err)
 		if m.Type == msgType && m.ParentID == parentID {
-			require.NoError(t, json.Unmarshal(m.Content, &content))
+			require.NoError(t, m.Decode(&content))
 			return content
 		}
 	}

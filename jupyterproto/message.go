@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"time"
 	"unicode/utf8"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 const (
@@ -19,6 +22,12 @@ const (
 // ErrBadMessage reports a message that is malformed or wrongly signed. The
 // connection that it came on is still usable.
 var ErrBadMessage = errors.New("bad Jupyter message")
+
+// What is received is read with version 2 of the JSON package. It is three
+// times as fast on a flood, and it matches keys exactly: version 1 would take
+// "MSG_TYPE" for "msg_type", and so see another message than the kernel does.
+// These options accept what Python does, a lone surrogate or a repeated key.
+var likePython = jsonv2.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
 // Message is one Jupyter message. Its parts stay encoded, so that it can be
 // passed on untouched and only what is needed is decoded.
@@ -100,6 +109,15 @@ func ParseMessage(header, parent, metadata, content json.RawMessage, buffers [][
 	return m, nil
 }
 
+// Decode reads the content into v, such as a *[Stream], in a single pass. Keys
+// must match in case. Its error wraps [ErrBadMessage].
+func (m *Message) Decode(v any) error {
+	if err := jsonv2.Unmarshal(m.Content, v, likePython); err != nil {
+		return badPart("content", err)
+	}
+	return nil
+}
+
 var errNotObject = errors.New("not a JSON object")
 
 func badPart(part string, err error) error {
@@ -110,25 +128,15 @@ func parseHeader(raw json.RawMessage) (id, msgType string, err error) {
 	if len(raw) > maxHeaderBytes {
 		return "", "", fmt.Errorf("over %d bytes", maxHeaderBytes)
 	}
-	// A struct would also match "MSG_TYPE", and so could take a message for
-	// another kind than the kernel does.
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(raw, &fields) != nil || fields == nil {
+	if !opensObject(raw) {
 		return "", "", errNotObject
 	}
-	if id, err = stringField(fields, "msg_id"); err != nil {
-		return "", "", err
+	var h struct {
+		ID   string `json:"msg_id"`
+		Type string `json:"msg_type"`
 	}
-	msgType, err = stringField(fields, "msg_type")
-	return id, msgType, err
-}
-
-func stringField(fields map[string]json.RawMessage, key string) (string, error) {
-	var value string
-	if raw, ok := fields[key]; ok && json.Unmarshal(raw, &value) != nil {
-		return "", fmt.Errorf("%s is not a string", key)
-	}
-	return value, nil
+	err = jsonv2.Unmarshal(raw, &h, likePython)
+	return h.ID, h.Type, err
 }
 
 func checkName(key, value string) error {
@@ -150,8 +158,10 @@ func encodeObject(v any) (json.RawMessage, error) {
 }
 
 func isObject(raw json.RawMessage) bool {
-	return bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")) && json.Valid(raw)
+	return opensObject(raw) && jsontext.Value(raw).IsValid(likePython)
 }
+
+func opensObject(raw json.RawMessage) bool { return jsontext.Value(raw).Kind() == '{' }
 
 func emptyObject() json.RawMessage { return json.RawMessage("{}") }
 

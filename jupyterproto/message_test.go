@@ -19,7 +19,8 @@ func TestParseMessageKeepsTheBytes(t *testing.T) {
 	parts := [4]string{goodHeader, `{ "msg_id":"p" }`, `{"z":1,"a":2}`, ` {"n": 1e400, "s": "<\ud800>"}`}
 	m, err := parse(parts)
 	require.NoError(t, err)
-	assert.Equal(t, parts, [4]string{string(m.Header), string(m.Parent), string(m.Metadata), string(m.Content)})
+	got := [4]string{string(m.Header), string(m.Parent), string(m.Metadata), string(m.Content)}
+	assert.Equal(t, parts, got)
 	assert.Equal(t, []string{"m", "comm_msg", "p"}, []string{m.ID, m.Type, m.ParentID})
 }
 
@@ -45,7 +46,7 @@ func TestParseMessageNamesTheFault(t *testing.T) {
 		{[4]string{"null", "", "", "{}"}, "header: not a JSON object"},
 		{[4]string{`{"msg_type":"t"}`, "", "", "{}"}, "msg_id must have"},
 		{[4]string{`{"msg_id":"m"}`, "", "", "{}"}, "msg_type must have"},
-		{[4]string{`{"msg_id":7,"msg_type":"t"}`, "", "", "{}"}, "msg_id is not a string"},
+		{[4]string{`{"msg_id":7,"msg_type":"t"}`, "", "", "{}"}, "/msg_id"},
 		{[4]string{`{"msg_id":"` + long + `","msg_type":"t"}`, "", "", "{}"}, "msg_id must have"},
 		{[4]string{goodHeader + strings.Repeat(" ", maxHeaderBytes), "", "", "{}"}, "header: over"},
 		{[4]string{goodHeader, "[]", "", "{}"}, "parent_header: not a JSON object"},
@@ -53,12 +54,29 @@ func TestParseMessageNamesTheFault(t *testing.T) {
 		{[4]string{goodHeader, "", "3", "{}"}, "metadata: not a JSON object"},
 		{[4]string{goodHeader, "", "", ""}, "content: not a JSON object"},
 		{[4]string{goodHeader, "", "", `{"a":NaN}`}, "content: not a JSON object"},
+		{[4]string{goodHeader, "", "", strings.Repeat(`{"a":`, 1e6) + "1" + strings.Repeat("}", 1e6)}, "content: not a JSON object"},
 		{[4]string{goodHeader, "", "", `{} {}`}, "content: not a JSON object"},
 	} {
 		_, err := parse(tc.parts)
 		require.ErrorIs(t, err, ErrBadMessage)
 		require.ErrorContains(t, err, tc.want)
 	}
+}
+
+func TestDecode(t *testing.T) {
+	m, err := parse([4]string{goodHeader, "", "", `{"name":"stdout","text":"a\ud800b","TEXT":"no","new":1}`})
+	require.NoError(t, err)
+	var stream Stream
+	require.NoError(t, m.Decode(&stream))
+	assert.Equal(t, Stream{Name: "stdout", Text: "a\uFFFDb"}, stream)
+
+	m.Content = []byte(`{"data":{"text/plain":"\ud800"},"metadata":{"a": 1},"transient":null}`)
+	var display DisplayData
+	require.NoError(t, m.Decode(&display))
+	assert.Equal(t, []string{`"\ud800"`, `{"a": 1}`}, []string{string(display.Data["text/plain"]), string(display.Metadata)})
+
+	m.Content = []byte(`{"text":7}`)
+	require.ErrorIs(t, m.Decode(&stream), ErrBadMessage)
 }
 
 func TestNewMessage(t *testing.T) {
@@ -83,8 +101,8 @@ func BenchmarkDecodeStream(b *testing.B) {
 	frames := signed(content)
 	b.SetBytes(int64(len(content)))
 	for b.Loop() {
-		if _, err := decode(testKey, frames); err != nil {
-			b.Fatal(err)
-		}
+		m, err := decode(testKey, frames)
+		require.NoError(b, err)
+		require.NoError(b, m.Decode(new(Stream)))
 	}
 }
