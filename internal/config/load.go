@@ -68,7 +68,11 @@ func loadProfiles(f *file, env, args layer) (map[string]Profile, error) {
 			defaultSection = s.values
 			continue
 		}
-		p, err := loadProfile(f.top, env, args, withoutInherited(s.values))
+		notInherited := layer{"pool": {items: []string{"0"}}}
+		if _, ok := s.values["base-image"]; ok {
+			notInherited["image"] = noImage
+		}
+		p, err := loadProfile(f.top, env, args, notInherited, s.values)
 		if err != nil {
 			return nil, err
 		}
@@ -79,33 +83,38 @@ func loadProfiles(f *file, env, args layer) (map[string]Profile, error) {
 	return profiles, err
 }
 
-// withoutInherited adds values that cancel what a profile should not inherit:
-// the pool, and whichever way of getting an image it did not choose.
-func withoutInherited(own layer) layer {
-	l := layer{"pool": {items: []string{"0"}}}
-	if strongest("image", own) != "" {
-		l["pip"], l["apt"] = value{}, value{}
-	}
-	if len(own["base-image"].items)+len(own["pip"].items)+len(own["apt"].items) > 0 {
-		l["image"] = value{items: []string{""}}
-	}
-	maps.Copy(l, own)
-	return l
-}
-
 func loadProfile(layers ...layer) (Profile, error) {
-	var p Profile
-	given, err := apply(&p, profileSettings, layers...)
-	if err != nil {
-		return Profile{}, err
-	}
-	for _, name := range []string{"pip", "apt"} {
-		if v := given[name]; p.Image != "" && len(v.items) > 0 {
-			return Profile{}, fmt.Errorf("%s: cannot add packages to a ready-made image (%s); use base-image in its place",
-				v.origin, given["image"].origin)
+	for i, l := range layers {
+		var err error
+		if layers[i], err = withOneImage(l); err != nil {
+			return Profile{}, err
 		}
 	}
-	return p, nil
+	var p Profile
+	_, err := apply(&p, profileSettings, layers...)
+	return p, err
+}
+
+var noImage = value{items: []string{""}}
+
+// withOneImage keeps packages from being lost on a ready-made image: a source
+// that names either one cancels what weaker sources said about the other.
+func withOneImage(own layer) (layer, error) {
+	readyMade := strongest("image", own) != ""
+	l := layer{}
+	for _, name := range []string{"pip", "apt"} {
+		switch packages := own[name]; {
+		case readyMade && len(packages.items) > 0:
+			return nil, fmt.Errorf("%s: cannot add packages to a ready-made image (%s); use base-image in its place",
+				packages.origin, own["image"].origin)
+		case readyMade:
+			l[name] = value{}
+		case len(packages.items) > 0:
+			l["image"] = noImage
+		}
+	}
+	maps.Copy(l, own)
+	return l, nil
 }
 
 func (c *Config) loadTenants(sections []section) error {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -18,6 +19,8 @@ import (
 
 	"github.com/docker/go-units"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/kernelboxd/kernelboxd/internal/egress"
 )
 
 // These leave room to add and multiply settings without overflow.
@@ -181,8 +184,8 @@ func urlWith(schemes ...string) parser[string] {
 }
 
 func redisURL(text string) (string, error) {
-	if _, err := redis.ParseURL(text); err != nil { // this error may quote the password
-		return "", errors.New("must be a URL such as redis://[:PASSWORD@]HOST:6379/0, rediss://... or unix:///PATH")
+	if _, err := redis.ParseURL(text); err != nil || strings.Contains(text, "#") { // err may quote the password
+		return "", errors.New("must be a URL such as redis://[:PASSWORD@]HOST:6379/0 or rediss://..., with the password percent-encoded")
 	}
 	return text, nil
 }
@@ -210,6 +213,20 @@ func absolutePath(text string) (string, error) {
 	return filepath.Abs(text)
 }
 
-func publicHost(text string) (string, error) { return word(text) }
+func publicHost(text string) (string, error) {
+	_, err := egress.ParsePolicy([]string{text}, nil)
+	return text, hostError(err)
+}
 
-func privateHost(text string) (string, error) { return word(text) }
+func privateHost(text string) (string, error) {
+	_, err := egress.ParsePolicy(nil, []string{text})
+	return text, hostError(err)
+}
+
+// hostError keeps the reason and drops the entry, which the caller names.
+func hostError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot be allowed: %w", cmp.Or(errors.Unwrap(err), err))
+}

@@ -3,6 +3,8 @@ package config
 import (
 	"slices"
 	"time"
+
+	"github.com/kernelboxd/kernelboxd/format"
 )
 
 const (
@@ -96,7 +98,7 @@ var daemonSettings = []setting[Config]{
 	},
 	{
 		declaration{name: "max-output-chars", def: "10000", usage: "the `number` of characters in the text that a model reads"},
-		func(c *Config) target { return one(&c.MaxOutputChars, integer(1)) },
+		func(c *Config) target { return one(&c.MaxOutputChars, integer(format.MinBudget)) },
 	},
 	{
 		declaration{name: "max-code-bytes", def: "1m", usage: "the largest `size` of a cell's code"},

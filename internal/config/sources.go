@@ -54,7 +54,7 @@ func fromFlags(flags *pflag.FlagSet) layer {
 	l := layer{}
 	flags.VisitAll(func(f *pflag.Flag) {
 		if v, ok := f.Value.(*flagValue); ok && f.Changed {
-			l[v.name] = value{v.items, "--" + v.name}
+			l[v.name] = value{v.items, "--" + f.Name}
 		}
 	})
 	return l
