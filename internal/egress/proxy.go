@@ -118,7 +118,7 @@ func (c *client) serveRequest(ctx context.Context) bool {
 	defer origin.abort()
 	defer context.AfterFunc(ctx, origin.abort)()
 	if req.Method == http.MethodConnect {
-		c.tunnel(t, origin)
+		c.tunnel(ctx, t, origin)
 		return false
 	}
 	return c.forward(req, t, origin, way.proxied)

@@ -3,6 +3,7 @@ package egress
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -22,7 +23,7 @@ var (
 )
 
 // tunnel joins the client to the origin, if what the client says first is allowed.
-func (c *client) tunnel(t target, origin *peer) {
+func (c *client) tunnel(ctx context.Context, t target, origin *peer) {
 	if _, err := io.WriteString(c.conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
 		return
 	}
@@ -36,7 +37,7 @@ func (c *client) tunnel(t target, origin *peer) {
 		c.watchdog.idleAfter(c.proxy.idle)
 		c.wg.Go(download)
 	}
-	opening, ok := c.checkOpening(t)
+	opening, ok := c.checkOpening(ctx, t)
 	if !ok {
 		return
 	}
@@ -60,7 +61,7 @@ type onlyReader struct{ io.Reader }
 // One address often serves many sites, and TLS's server name or HTTP's Host
 // header picks among them. So the name must match, and on the web's two ports,
 // where anything but TLS would be unchecked HTTP, there must be TLS.
-func (c *client) checkOpening(t target) ([]byte, bool) {
+func (c *client) checkOpening(ctx context.Context, t target) ([]byte, bool) {
 	first, err := c.conn.Peek(1)
 	if err != nil {
 		return nil, false
@@ -76,6 +77,8 @@ func (c *client) checkOpening(t target) ([]byte, bool) {
 	name, err := readHead(c.conn, func(r *bufio.Reader) (string, error) { return serverName(io.TeeReader(r, &consumed)) })
 	var no *rejection
 	switch host, _ := canonicalHost(name); {
+	case ctx.Err() != nil, errors.Is(err, io.ErrUnexpectedEOF):
+		return nil, false
 	case err != nil:
 		no = refusal(t.String(), " without a valid TLS hello")
 	case host == t.host, name == "" && isAddress(t.host):
@@ -96,7 +99,7 @@ func serverName(r io.Reader) (name string, err error) {
 			name = hello.ServerName
 			return nil, errHelloRead
 		},
-	}).Handshake() //nolint:noctx // Hanging up ends the read.
+	}).Handshake()
 	if errors.Is(err, errHelloRead) {
 		return name, nil
 	}

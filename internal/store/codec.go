@@ -113,9 +113,6 @@ func DecodeExecutions[V string | []byte](values []V) ([]Execution, error) {
 		if err := json.Unmarshal([]byte(value), &executions[i]); err != nil {
 			return nil, fmt.Errorf("decode execution: %w", err)
 		}
-		if string(executions[i].Reply) == "null" {
-			executions[i].Reply = nil
-		}
 	}
 	return executions, nil
 }

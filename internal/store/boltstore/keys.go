@@ -25,7 +25,7 @@ const (
 
 // encodeInt gives bytes that sort as the numbers do.
 func encodeInt(n int64) []byte {
-	return binary.BigEndian.AppendUint64(nil, uint64(n)^signBit) //nolint:gosec // The bits are kept.
+	return binary.BigEndian.AppendUint64(nil, uint64(n)^signBit)
 }
 
 // decodeInt reads the number that starts a value, or 0 if there is none.
@@ -33,7 +33,7 @@ func decodeInt(value []byte) int64 {
 	if len(value) < intBytes {
 		return 0
 	}
-	return int64(binary.BigEndian.Uint64(value) ^ signBit) //nolint:gosec // The bits are kept.
+	return int64(binary.BigEndian.Uint64(value) ^ signBit)
 }
 
 // tenantPrefix starts with the length, so that it is no prefix of another's.

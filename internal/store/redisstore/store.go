@@ -28,6 +28,7 @@ import (
 const (
 	dialTimeout = time.Second
 	callTimeout = 3 * time.Second
+	perByte     = time.Second / (1 << 20) // on top, so that a large write is not taken for an outage
 )
 
 var (
@@ -63,8 +64,9 @@ func Open(rawURL, deployment string) (*Store, error) {
 		return nil, err
 	}
 	options.DialTimeout = dialTimeout
-	options.DialerRetries = 1 // counts attempts
-	options.MaxRetries = 1    // for a pooled connection that died unnoticed
+	options.DialerRetries = 1                          // counts attempts
+	options.MaxRetries = 1                             // for a pooled connection that died unnoticed
+	options.ReadTimeout, options.WriteTimeout = -1, -1 // each call has a deadline
 	options.ContextTimeoutEnabled = true
 	options.DisableIdentity = true
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
@@ -103,7 +105,13 @@ func (s *Store) ID(ctx context.Context) (string, error) {
 // call runs one operation of the script. Those that concern no session take
 // the zero key.
 func (s *Store) call(ctx context.Context, operation string, key store.Key, args ...any) ([]string, error) {
-	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+	timeout := callTimeout
+	for _, arg := range args {
+		if value, ok := arg.([]byte); ok {
+			timeout += time.Duration(len(value)) * perByte
+		}
+	}
+	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	header := []any{operation, store.FormatVersion, url.QueryEscape(key.Tenant), url.QueryEscape(key.Thread)}
 	reply, err := script.Run(bounded, s.client, []string{s.prefix}, append(header, args...)...).StringSlice()

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -68,7 +67,7 @@ func (r *Redis) Start() {
 func (r *Redis) start() error {
 	host, port, _ := strings.Cut(r.Addr, ":")
 	args := []string{"--bind", host, "--port", port, "--dir", r.dir, "--save", strconv.Itoa(1 << 20), "1"}
-	cmd := exec.Command(redisServer(), append(args, r.args...)...) //nolint:gosec,noctx // The test's own server; end stops it.
+	cmd := exec.Command("redis-server", append(args, r.args...)...)
 	output, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
@@ -97,15 +96,4 @@ func (r *Redis) end(signal os.Signal) {
 		require.NoError(r.t, err)
 	}
 	r.cmd = nil
-}
-
-// redisServer prefers the project's own copy, in .cache/bin, to one on the PATH.
-func redisServer() string {
-	dir, _ := os.Getwd()
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if path, err := exec.LookPath(filepath.Join(dir, ".cache", "bin", "redis-server")); err == nil {
-			return path
-		}
-	}
-	return "redis-server"
 }
