@@ -82,7 +82,8 @@ func (r *Reply) valid() bool {
 }
 
 func (e *Exit) valid() bool {
-	return e == nil || areIDs(e.Run, e.Signal) && isExitCode(e.Code) && slices.Contains(knownReasons, e.Killed)
+	return e == nil || areIDs(e.Run, e.Signal) && isExitCode(e.Code) && len(e.Stderr) <= maxMessage &&
+		slices.Contains(knownReasons, e.Killed)
 }
 
 func (o *Outcome) valid() bool {

@@ -69,6 +69,7 @@ type Exit struct {
 	Signal string     `json:"signal,omitempty"` // such as "SIGKILL"
 	OOM    bool       `json:"oom,omitempty"`
 	Killed StopReason `json:"killed,omitempty"` // set if the guest killed it
+	Stderr string     `json:"stderr,omitempty"` // the tail of its own, which holds any crash report
 }
 
 // StopReason says why a cell was stopped or a kernel killed.
@@ -93,6 +94,9 @@ type Outcome struct {
 	Files    []ChangedFile   `json:"files,omitempty"`
 	Duration time.Duration   `json:"duration"`
 	OOMKills int             `json:"oom_kills,omitempty"` // processes killed for memory meanwhile
+	// DiskFull means that the files grew past their limit meanwhile. A quick
+	// writer meets the file-size rlimit, and ends, before it can be stopped.
+	DiskFull bool `json:"disk_full,omitempty"`
 }
 
 // Output is one iopub message of a cell.

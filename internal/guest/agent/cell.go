@@ -145,7 +145,7 @@ func (c *cell) end(event launcherEvent, exit *guest.Exit) {
 	a.mu.Unlock()
 	c.stopper.Wait()
 
-	a.disk.settle(stopped == guest.StopDisk)
+	diskFull := a.disk.settle(stopped == guest.StopDisk)
 	kills := a.memory.kills()
 	c.reply, c.outputs = event.Reply, event.Outputs
 	c.summary = guest.Outcome{
@@ -154,6 +154,7 @@ func (c *cell) end(event launcherEvent, exit *guest.Exit) {
 		Files:    a.changes.collect(workspace, c.began),
 		Duration: duration,
 		OOMKills: int(max(kills-c.oomKills, 0)),
+		DiskFull: diskFull,
 	}
 
 	a.mu.Lock()

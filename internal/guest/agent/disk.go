@@ -101,14 +101,19 @@ func (d *disk) usage() int64 {
 }
 
 // settle is called when a cell or command ends, so that the next is not blamed
-// for its last writes.
-func (d *disk) settle(force bool) {
-	if _, _, mayBeOver := d.estimate(); mayBeOver || force {
-		d.walking.Lock()
-		defer d.walking.Unlock()
-		t := scan()
-		d.rebase(d.measure(t), t)
+// for its last writes. It reports whether those, or any that it was stopped
+// for, went past the limit.
+func (d *disk) settle(stopped bool) (overran bool) {
+	if _, _, mayBeOver := d.estimate(); !mayBeOver && !stopped {
+		return false
 	}
+	d.walking.Lock()
+	defer d.walking.Unlock()
+	t := scan()
+	used := d.measure(t)
+	overran = used > d.limit && d.baseline >= 0 && (d.baseline <= d.limit || used > d.baseline+growthAllowance)
+	d.rebase(used, t)
+	return overran || stopped
 }
 
 // measure needs d.walking.

@@ -175,8 +175,8 @@ func (k *kernel) supervise(stderr, events *outlet) {
 	eachLine(events, maxEventLine, k.handleEvent)
 	events.abandon()
 	<-k.exited
-	k.bury()
 	k.stderr = <-tail
+	k.bury()
 	close(k.dead)
 }
 
@@ -213,7 +213,7 @@ func (k *kernel) handleEvent(line []byte) {
 // bury kills what a dead kernel left, and reports the death.
 func (k *kernel) bury() {
 	a := k.agent
-	exit := &guest.Exit{Run: k.run, Code: k.exitCode()}
+	exit := &guest.Exit{Run: k.run, Code: k.exitCode(), Stderr: k.stderr}
 	kills := a.memory.kills()
 	a.mu.Lock()
 	if k.status.Signaled() {
