@@ -27,7 +27,7 @@ type journal struct {
 }
 
 func openJournal(path, storeID string) (*journal, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600) //nolint:gosec // The operator chooses the path.
 	if err != nil {
 		return nil, err
 	}
