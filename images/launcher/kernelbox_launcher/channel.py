@@ -9,11 +9,9 @@ import zmq
 
 from .eventloop import CellLoop
 from .interrupts import interrupts
-from .wire import send_frames
+from .wire import is_readable, send_frames
 
 Frames = list[zmq.Frame]
-
-_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
 class ShellChannel:
@@ -41,7 +39,7 @@ class ShellChannel:
 
     def backlog(self) -> int:
         """Counts the requests that have arrived and wait their turn."""
-        while self._readable():
+        while is_readable(self._socket):
             self._queue.append(self._receive())
         return len(self._queue)
 
@@ -53,9 +51,6 @@ class ShellChannel:
         self._closed = True
         self._loop.call_soon_threadsafe(self._on_readable)
 
-    def _readable(self) -> bool:
-        return bool(self._socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
-
     def _receive(self) -> Frames:
         frames = [self._socket.recv(copy=False)]
         while frames[-1].more:
@@ -66,7 +61,7 @@ class ShellChannel:
         if self._idle:
             self._loop.stop()
             return
-        while self._readable():
+        while is_readable(self._socket):
             with interrupts:
                 frames = self._receive()
                 if not self.handle_early(frames):

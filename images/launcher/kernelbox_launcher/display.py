@@ -100,6 +100,7 @@ class DisplayHook(ZMQShellDisplayHook):
     """Publishes a cell's last expression."""
 
     shell: Any
+    _: Any
 
     def quiet(self) -> bool:
         """Tokenizes the cell only if it might end in a semicolon."""

@@ -80,4 +80,4 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     coroutine.close()
-    raise RuntimeError(f"{coroutine.__qualname__} needs a running event loop")
+    raise RuntimeError(f"{coroutine} needs a running event loop")

@@ -19,7 +19,7 @@ import zmq
 
 from .interrupts import interrupts
 from .limits import Json
-from .wire import Wire, send_frames
+from .wire import Wire, is_readable, send_frames
 
 CHUNK_BYTES = 128 << 10  # of text in one message
 _QUEUED_MESSAGES = 32  # beyond these, a slow reader makes the writer wait
@@ -141,7 +141,7 @@ class IOPub:
     def greet(self) -> None:
         """Welcomes new subscribers."""
         with self._lock:
-            while self._socket.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+            while is_readable(self._socket):
                 event = self._socket.recv()
                 if event.startswith(b"\x01"):
                     content = {"subscription": event[1:].decode(errors="replace")}

@@ -32,7 +32,7 @@ _NO_STDIN = "there is no keyboard input here; put the value in the code"
 
 
 class Kernel(IPythonKernel):
-    shell_class = traitlets.Type(ZMQInteractiveShell)  # type: ignore[assignment]
+    shell_class = traitlets.Type(ZMQInteractiveShell)
     compiler_class = traitlets.Type(Compiler)  # type: ignore[assignment]
     shell_stream: Any = traitlets.Any()  # a ShellChannel
     shell: Any
@@ -115,7 +115,7 @@ class Kernel(IPythonKernel):
         """do_execute has chosen already: after the reply, a client's next request could be hit."""
 
     def _send_interrupt_children(self) -> None:
-        """Spares earlier cells' children. A command that is being waited for is ended by its cell."""
+        """Spares earlier cells' children. A cell itself ends the command it is waiting for."""
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     async def kernel_info_request(self, stream: Any, ident: Any, parent: Json) -> None:

@@ -34,7 +34,7 @@ def pack(value: Any) -> bytes:
     try:
         text = _encode(value)
     except (TypeError, ValueError):
-        text = _encode(json_clean(value))  # type: ignore[no-untyped-call]
+        text = _encode(json_clean(value))
     return text.encode("utf-8", REPLACE)
 
 

@@ -37,7 +37,10 @@ class Exit(ZMQExitAutocall):
 
 # Libraries tell that they are in a notebook by this class's name.
 class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
-    displayhook_class = Type(DisplayHook)  # type: ignore[assignment]
+    displayhook_class = Type(DisplayHook)
+    configurables: list[Any]
+    displayhook: Any
+    history_manager: Any
 
     agent = False  # whether the latest cell came from a model
     failure: Json | None = None  # the running cell's error: ename, evalue and traceback
@@ -71,6 +74,9 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     def run_python(self, code: str, store_history: bool, silent: bool, **ids: Any) -> None:
         """run_cell, without its copy of all output and its second look at the source."""
         self._guarded(self.packages.refresh, "import" in code)
+        if self.failure:
+            self.execution_count += store_history
+            return
         try:
             cell, problem = self.transform_cell(code), None
         except Exception:
@@ -187,21 +193,28 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         os._exit(code if isinstance(code, int) else int(code is not None))
 
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
-        kind, error, frames = self._get_exc_info(exc_tuple or _current_or_last_error())
-        if error is None:
-            return super().showtraceback()
+        kind, error, frames = self._get_exc_info(exc_tuple)
         before = self.failure
-        if not self.agent and not isinstance(error, (SystemExit, UsageError, SyntaxError)):
+        if not self.agent:
             with contextlib.suppress(Exception):
-                if not _holds_group(error):  # IPython would print it, and publish no error
-                    super().showtraceback((kind, error, frames), *args, **kwargs)
-        elif not self.agent and isinstance(error, SyntaxError) and sys.exc_info()[1] is error:
-            super().showsyntaxerror(None, kwargs.get("running_compiled_code", False))
+                self._show_as_ipython_does(
+                    error, frames, kwargs.get("running_compiled_code", False)
+                )
         if self.failure is before:
             lines = tracebacks.describe(error)
             if not self.agent:
                 lines.append(f"\x1b[31m{tracebacks.name(error)}\x1b[0m: {tracebacks.value(error)}")
             self._showtraceback(kind, error, lines)
+
+    def _show_as_ipython_does(self, error: BaseException, frames: Any, while_running: bool) -> None:
+        """Passes over the errors that IPython would only print."""
+        if isinstance(error, SyntaxError):
+            if not while_running:
+                super().showsyntaxerror()
+        elif not isinstance(error, (SystemExit, UsageError)) and not _holds_group(error):
+            while frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+                frames = frames.tb_next
+            super().showtraceback((type(error), error, frames), tb_offset=0)
 
     def showsyntaxerror(self, filename: Any = None, running_compiled_code: bool = False) -> None:
         self.showtraceback(running_compiled_code=running_compiled_code)
@@ -221,7 +234,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     # The system
 
-    def system(self, cmd: str) -> None:  # type: ignore[override]
+    def system(self, cmd: str) -> None:
         self._command_ended(cmd, commands.bash(self.var_expand(cmd, depth=1)))
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> SList | LSString:
@@ -253,12 +266,6 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
             print(strg["text/plain"] if isinstance(strg, dict) else strg)
         else:
             super().payloadpage_page(strg, *args, **kwargs)
-
-
-def _current_or_last_error() -> Any:
-    if sys.exc_info()[1] is not None:
-        return sys.exc_info()
-    return tuple(getattr(sys, f"last_{part}", None) for part in ("type", "value", "traceback"))
 
 
 def _holds_group(error: BaseException) -> bool:

@@ -52,10 +52,18 @@ class Sink(io.BufferedIOBase):
         """Stays open: a cell's own wrapper around this would close it for every later cell."""
 
 
+class Text(io.TextIOWrapper):
+    """sys.stdout or sys.stderr."""
+
+    def detach(self) -> Any:
+        """Stays usable, for the same reason as Sink.close."""
+        return self.buffer
+
+
 def install(iopub: IOPub, log_fd: int) -> None:
     """Points Python's and C's streams at the notebook, and crash reports at `log_fd`."""
     stdout, stderr = (
-        io.TextIOWrapper(Sink(iopub, capture), "utf-8", REPLACE, "\n", write_through=True)
+        Text(Sink(iopub, capture), "utf-8", REPLACE, "\n", write_through=True)
         for capture in (iopub.stdout, iopub.stderr)
     )
     sys.stdout = sys.__stdout__ = stdout  # type: ignore[misc]
@@ -85,11 +93,10 @@ def is_redirected(stream: object) -> bool:
     return not isinstance(getattr(stream, "buffer", None), Sink)
 
 
-def _buffer_lines(*streams: "io.TextIOWrapper[Any]") -> None:
+def _buffer_lines(*streams: Text) -> None:
     """One write a line, so that the lines of parallel workers do not mix."""
     for stream in streams:
-        with contextlib.suppress(ValueError):  # detached by a cell
-            stream.reconfigure(write_through=False, line_buffering=True)
+        stream.reconfigure(write_through=False, line_buffering=True)
 
 
 def _after_draining(iopub: IOPub, end_process: Callable[..., None]) -> Callable[..., None]:

@@ -144,7 +144,8 @@ def _frames(error: BaseException) -> list[_Frame]:
 
 def _collapse(frames: list[_Frame]) -> list[str]:
     """Shows a recursion, direct or mutual, once."""
-    lines, at = [], 0
+    lines: list[str] = []
+    at = 0
     while at < len(frames):
         size, times = next(
             ((n, t) for n in range(1, _LONGEST_CYCLE + 1) if (t := _repeats(frames, at, n)) > 2),

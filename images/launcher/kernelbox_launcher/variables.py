@@ -9,6 +9,7 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
+from .interrupts import interrupts
 from .limits import Json
 
 _MAX_VARIABLES = 500
@@ -38,14 +39,18 @@ def describe(namespace: dict[Any, Any], hidden: Json) -> Json:
         ({"name": name[:_NAME_CHARS], "type": _type_name(value)}, value)
         for name, value in found[:_MAX_VARIABLES]
     ]
-    with contextlib.suppress(_OutOfTime), _time_limit():
-        for entry, value in listed:
-            _measure(entry, value)
+    with contextlib.suppress(_OutOfTime, KeyboardInterrupt), _time_limit():
+        interrupts.call(_measure_all, listed)
     return {"variables": [entry for entry, _ in listed], "truncated": len(found) > len(listed)}
 
 
 def _type_name(value: object) -> str:
     return str(vars(type)["__name__"].__get__(type(value)))[:_NAME_CHARS]  # past any metaclass
+
+
+def _measure_all(listed: list[tuple[Json, Any]]) -> None:
+    for entry, value in listed:
+        _measure(entry, value)
 
 
 def _measure(entry: Json, value: Any) -> None:

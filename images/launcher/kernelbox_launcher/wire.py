@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 import zmq
-from jupyter_client import protocol_version
+from jupyter_client._version import protocol_version
 from jupyter_client.session import DELIM, Session, extract_header
 
 from .interrupts import interrupts
@@ -17,20 +17,19 @@ from .limits import MAX_MESSAGE_BYTES, Json, fit_bundle, is_plainly_over, pack
 
 DISPLAY_TYPES = frozenset({"execute_result", "display_data", "update_display_data"})
 
-_MORE = int(zmq.SNDMORE)
+_MORE, _EVENTS, _POLLIN = int(zmq.SNDMORE), int(zmq.EVENTS), int(zmq.POLLIN)
 # pyzmq's wrapper, with its enum arithmetic, costs more than sending a frame does.
 _send_frame: Callable[..., object] = zmq.backend.Socket.send
 
 
 def send_frames(socket: zmq.Socket[bytes], frames: Sequence[Any]) -> None:
-    """Sends one message, whole even if a cell's own signal handler raises part-way."""
-    rest = zip(frames, [_MORE] * (len(frames) - 1) + [0], strict=True)
-    try:
-        for frame, flags in rest:
-            _send_frame(socket, frame, flags)
-    finally:
-        for frame, flags in rest:
-            _send_frame(socket, frame, flags)
+    for frame in frames[:-1]:
+        _send_frame(socket, frame, _MORE)
+    _send_frame(socket, frames[-1], 0)
+
+
+def is_readable(socket: zmq.Socket[bytes]) -> bool:
+    return bool(int(socket.get(_EVENTS)) & _POLLIN)
 
 
 def now() -> str:

@@ -172,3 +172,10 @@ class Kernel:
 
     def interrupt(self):
         self.process.send_signal(signal.SIGINT)
+
+    def stop(self, request):
+        """Interrupts a cell. CPython misses a signal that lands just before a blocking call."""
+        self.interrupt()
+        if not self.client.shell_channel.socket.poll(DEADLINE * 1000 // 4):
+            self.interrupt()
+        return self.finish(request)
