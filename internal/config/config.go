@@ -66,7 +66,7 @@ type Config struct {
 // Profile is a kind of sandbox that callers may choose by name.
 type Profile struct {
 	Image     string // ready-made; if empty, built from BaseImage, Pip and Apt
-	BaseImage string
+	BaseImage string // empty leaves the choice to package images
 	Pip       []string
 	Apt       []string
 

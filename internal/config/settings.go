@@ -160,8 +160,8 @@ var profileSettings = []setting[Profile]{
 		func(p *Profile) target { return one(&p.Image, optional(word)) },
 	},
 	{
-		declaration{name: "base-image", def: "python:3.12-slim", usage: "the Debian- or Ubuntu-like `image` with Python to build on"},
-		func(p *Profile) target { return one(&p.BaseImage, word) },
+		declaration{name: "base-image", usage: "the Debian- or Ubuntu-like `image` with Python 3.11 or later to build on (default: python:3.12-slim)"},
+		func(p *Profile) target { return one(&p.BaseImage, optional(word)) },
 	},
 	{
 		declaration{name: "pip", list: true, commas: true, usage: "a Python `requirement` to add to the image"},

@@ -69,15 +69,10 @@ func (c *checkup) imageFinding(ctx context.Context, profile string) (Finding, er
 			Remedy: fmt.Sprintf(`Pull or load it, or make it with "kernelboxd image build --base BASE --tag %s".`, tag),
 		}, nil
 	}
-	f := Finding{
+	return Finding{
 		Verdict: Warn, Detail: tag + " is not built yet",
 		Remedy: fmt.Sprintf(`Run "kernelboxd image build --profile %s" with the same settings, or let serve build it.`, profile),
-	}
-	found, err := hasImage(ctx, p.BaseImage)
-	if !found {
-		f.Detail += ", and its base " + p.BaseImage + " has to be pulled"
-	}
-	return f, err
+	}, nil
 }
 
 func (c *checkup) tag(p config.Profile) (string, error) {
