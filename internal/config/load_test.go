@@ -61,7 +61,7 @@ func TestDefaults(t *testing.T) {
 		MaxOutputChars: 10000, MaxQueue: 64, MaxCodeBytes: 1 << 20, MaxUploadBytes: 1 << 30, MaxStreamBytes: 1 << 20,
 		MaxDisplayBytes: 16 << 20, MaxCommandOutputBytes: 8 << 20, LogFormat: "text", LogLevel: "info",
 		Profiles: map[string]Profile{"default": {
-			Pool: 2,
+			Pool:   2,
 			Limits: container.Limits{Memory: 1 << 30, CPUs: 1, PIDs: 256, Disk: 2 << 30},
 		}},
 	}, c)
