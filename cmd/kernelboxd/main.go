@@ -66,6 +66,7 @@ hardened container that keeps its variables and files from one call to the next.
 		return usageError(cmd, err.Error())
 	})
 	root.AddCommand(
+		newServeCommand(),
 		newExecCommand(),
 		newListCommand(),
 		newRemoveCommand(),

@@ -1,0 +1,144 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/internal/guest"
+	"github.com/kernelboxd/kernelboxd/internal/session"
+	"github.com/kernelboxd/kernelboxd/internal/store"
+)
+
+// retryAfterSeconds is short because most overload here passes in about that time.
+const retryAfterSeconds = 1
+
+// Problem is an RFC 9457 problem document, and an error.
+type Problem struct {
+	Type   string `json:"type"`
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Code   string `json:"code" doc:"Stable; act on this."`
+	Detail string `json:"detail" doc:"What happened and what to do, for a person."`
+}
+
+// NewProblem formats the detail as [fmt.Sprintf] does.
+func NewProblem(status int, code, detail string, args ...any) *Problem {
+	return &Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Code: code, Detail: fmt.Sprintf(detail, args...)}
+}
+
+// Invalid refuses a request. The detail names the field.
+func Invalid(detail string, args ...any) *Problem {
+	return NewProblem(http.StatusUnprocessableEntity, "invalid_request", detail, args...)
+}
+
+// TooLarge refuses input that is past a limit.
+func TooLarge(what string, limit int64) *Problem {
+	return NewProblem(http.StatusRequestEntityTooLarge, "too_large", "%s is over the limit of %d bytes.", what, limit)
+}
+
+func (p *Problem) Error() string { return p.Detail }
+
+// Write sends the problem as the whole response.
+func (p *Problem) Write(w http.ResponseWriter) {
+	switch p.Status {
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		w.Header().Set("Retry-After", strconv.Itoa(retryAfterSeconds))
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	writeJSON(w, p.Status, "application/problem+json", p)
+}
+
+var sessionErrors = []struct {
+	err    error
+	status int
+	code   string
+	advice string
+}{
+	{session.ErrNotFound, http.StatusNotFound, "session_not_found", "Running a cell creates one."},
+	{session.ErrExpired, http.StatusConflict, "session_expired", "Running a cell starts it afresh."},
+	{session.ErrConflict, http.StatusConflict, "session_conflict", ""},
+	{session.ErrKeyReused, http.StatusConflict, "idempotency_conflict", ""},
+	{session.ErrProfileNotAllowed, http.StatusForbidden, "profile_not_allowed", ""},
+	{session.ErrQueueFull, http.StatusTooManyRequests, "queue_full", ""},
+	{session.ErrQueueTimeout, http.StatusTooManyRequests, "queue_timeout", ""},
+	{session.ErrQuota, http.StatusTooManyRequests, "quota_exceeded", ""},
+	{session.ErrAtCapacity, http.StatusServiceUnavailable, "at_capacity", ""},
+	{session.ErrDraining, http.StatusServiceUnavailable, "draining", "Sessions are kept; try again."},
+	{session.ErrMoved, http.StatusServiceUnavailable, "owner_unavailable", "Try again."},
+	{session.ErrSandbox, http.StatusServiceUnavailable, "sandbox_unavailable", `If this goes on, run "kernelboxd doctor".`},
+}
+
+var guestStatuses = map[string]int{
+	guest.CodeFileNotFound:      http.StatusNotFound,
+	guest.CodeUnknownCommand:    http.StatusNotFound,
+	guest.CodePermissionDenied:  http.StatusForbidden,
+	guest.CodeIsDirectory:       http.StatusConflict,
+	guest.CodeNotDirectory:      http.StatusConflict,
+	guest.CodeDirectoryNotEmpty: http.StatusConflict,
+	guest.CodeNotRegularFile:    http.StatusConflict,
+	guest.CodeSymlinkLoop:       http.StatusConflict,
+	guest.CodeInvalidPath:       http.StatusUnprocessableEntity,
+	guest.CodeInvalidRequest:    http.StatusUnprocessableEntity,
+	guest.CodeUploadIncomplete:  http.StatusBadRequest,
+	guest.CodeDiskFull:          http.StatusInsufficientStorage,
+	guest.CodeTooLarge:          http.StatusRequestEntityTooLarge,
+	guest.CodeTooManyCommands:   http.StatusTooManyRequests,
+}
+
+// ProblemOf is the one place where an error becomes what a caller is told. What
+// only the operator should see goes to the log.
+func (s *Server) ProblemOf(r *http.Request, err error) *Problem {
+	problem := classify(err)
+	if problem.Status >= http.StatusInternalServerError && problem.Status != http.StatusInsufficientStorage {
+		s.Log.Warn("request failed", "route", r.Pattern, "code", problem.Code, "err", err)
+	}
+	return problem
+}
+
+func classify(err error) *Problem {
+	if problem, ok := errors.AsType[*Problem](err); ok {
+		return problem
+	}
+	if invalid, ok := errors.AsType[*session.InvalidError](err); ok {
+		if invalid.TooLarge {
+			return NewProblem(http.StatusRequestEntityTooLarge, "too_large", "%s.", invalid)
+		}
+		return Invalid("%s.", invalid)
+	}
+	if down, ok := errors.AsType[*store.UnavailableError](err); ok {
+		return NewProblem(http.StatusServiceUnavailable, "store_unavailable",
+			"%s, the session store, is not answering. Nothing was removed, and service resumes when it is back.", capitalized(down.Backend))
+	}
+	if errors.Is(err, container.ErrUnavailable) {
+		return NewProblem(http.StatusServiceUnavailable, "engine_unavailable",
+			"The Docker engine is not answering. Nothing was removed, and service resumes when it is back.")
+	}
+	for _, known := range sessionErrors {
+		if errors.Is(err, known.err) {
+			return NewProblem(known.status, known.code, "%s", strings.TrimSpace(sentence(err)+" "+known.advice))
+		}
+	}
+	if refusal, ok := errors.AsType[*guest.Error](err); ok {
+		if status, known := guestStatuses[refusal.Code]; known {
+			return NewProblem(status, refusal.Code, "%s", refusal.Message)
+		}
+		return NewProblem(http.StatusServiceUnavailable, "sandbox_unavailable", "The sandbox could not do it: %s", refusal.Message)
+	}
+	return NewProblem(http.StatusInternalServerError, "internal_error", "The daemon failed. Its log has the cause.")
+}
+
+func sentence(err error) string {
+	return capitalized(strings.TrimSuffix(err.Error(), ".")) + "."
+}
+
+func capitalized(text string) string {
+	first, size := utf8.DecodeRuneInString(text)
+	return string(unicode.ToUpper(first)) + text[size:]
+}

@@ -1,0 +1,166 @@
+package rest
+
+import (
+	"io"
+	"mime"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/kernelboxd/kernelboxd/internal/api"
+	"github.com/kernelboxd/kernelboxd/internal/guest"
+	"github.com/kernelboxd/kernelboxd/internal/session"
+)
+
+const (
+	bytesType  = "application/octet-stream"
+	copyBuffer = 256 << 10
+)
+
+func (h handlers) fileRoutes() []route {
+	const where = "A relative path is under /workspace."
+	path := parameter{name: "path", value: "", required: true, description: where}
+	return []route{{
+		id: "uploadFile", method: http.MethodPut, path: "/v1/sessions/{id}/files", handler: h.inSession(h.upload),
+		summary: "Write a file, whole or not at all, and make its parents",
+		query:   []parameter{path}, body: media(bytesType), reply: uploadReply{},
+	}, {
+		id: "downloadFile", method: http.MethodGet, path: "/v1/sessions/{id}/files", handler: h.inSession(download),
+		summary: "Read a file",
+		query:   []parameter{path}, reply: media(bytesType),
+	}, {
+		id: "deleteFile", method: http.MethodDelete, path: "/v1/sessions/{id}/files", handler: h.inSession(removeFile),
+		summary: "Remove a file or a directory",
+		query:   []parameter{path, {name: "recursive", value: false, description: "Remove a directory with all that is in it."}},
+	}, {
+		id: "listDirectory", method: http.MethodGet, path: "/v1/sessions/{id}/directory", handler: h.inSession(directory),
+		summary: "List a directory",
+		query:   []parameter{{name: "path", value: "", description: where}}, reply: listing{},
+	}}
+}
+
+type uploadReply struct {
+	Path string `json:"path" doc:"Absolute."`
+	Size int64  `json:"size"`
+}
+
+type listing struct {
+	Path      string  `json:"path"`
+	Entries   []entry `json:"entries" nullable:"false"`
+	Truncated bool    `json:"truncated"`
+}
+
+type entry struct {
+	Name       string    `json:"name"`
+	Type       string    `json:"type" doc:"file, directory, symlink or other."`
+	Size       int64     `json:"size"`
+	Mode       uint32    `json:"mode" doc:"The permission bits."`
+	ModifiedAt time.Time `json:"modified_at"`
+}
+
+func invalidPath(detail string, args ...any) error {
+	return api.NewProblem(http.StatusUnprocessableEntity, guest.CodeInvalidPath, detail, args...)
+}
+
+func checkPath(field, path string) error {
+	if len(path) > guest.MaxPath || strings.Contains(path, "\x00") || !utf8.ValidString(path) {
+		return invalidPath("%s must be UTF-8 of at most %d bytes, with no NUL.", field, guest.MaxPath)
+	}
+	return nil
+}
+
+func readPath(r *http.Request) (string, error) {
+	query, err := readQuery(r)
+	if err != nil {
+		return "", err
+	}
+	return query.Get("path"), checkPath("path", query.Get("path"))
+}
+
+func requirePath(r *http.Request) (string, error) {
+	path, err := readPath(r)
+	if err == nil && path == "" {
+		err = invalidPath("path is required, as in ?path=data.csv.")
+	}
+	return path, err
+}
+
+func (h handlers) upload(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+	path, err := requirePath(r)
+	if err != nil {
+		return err
+	}
+	content, err := api.Body(w, r, "The upload", h.Limits.UploadBytes)
+	if err != nil {
+		return err
+	}
+	info, err := handle.WriteFile(r.Context(), path, content)
+	if err != nil {
+		return err
+	}
+	return api.WriteJSON(w, uploadReply{Path: info.Path, Size: info.Size})
+}
+
+func download(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+	path, err := requirePath(r)
+	if err != nil {
+		return err
+	}
+	return handle.ReadFile(r.Context(), path, func(info guest.FileInfo, content io.Reader) error {
+		// A cell wrote this, so a browser must never show it as a page of ours.
+		w.Header().Set("Content-Type", bytesType)
+		w.Header().Set("Content-Disposition", attachment(info.Name))
+		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+		w.Header().Set("Content-Length", strconv.FormatInt(info.Size, 10))
+		if r.Method == http.MethodHead {
+			return nil
+		}
+		if _, err := io.CopyBuffer(api.Unstalled(w), content, make([]byte, min(copyBuffer, max(info.Size, 1)))); err != nil {
+			panic(http.ErrAbortHandler) // the status is sent; a short body is the only way left to fail
+		}
+		return nil
+	})
+}
+
+func attachment(name string) string {
+	return mime.FormatMediaType("attachment", map[string]string{"filename": name})
+}
+
+func removeFile(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+	path, err := requirePath(r)
+	if err != nil {
+		return err
+	}
+	recursive, err := readFlag(r, "recursive")
+	if err != nil {
+		return err
+	}
+	return noContent(w, handle.RemoveFile(r.Context(), path, recursive))
+}
+
+func readFlag(r *http.Request, name string) (bool, error) {
+	text := r.URL.Query().Get(name)
+	set, err := strconv.ParseBool(text)
+	if err != nil && text != "" {
+		return false, api.Invalid("%s must be true or false.", name)
+	}
+	return set, nil
+}
+
+func directory(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+	path, err := readPath(r)
+	if err != nil {
+		return err
+	}
+	found, err := handle.ListDirectory(r.Context(), path)
+	if err != nil {
+		return err
+	}
+	list := listing{Path: found.Path, Entries: make([]entry, len(found.Entries)), Truncated: found.Truncated}
+	for i, file := range found.Entries {
+		list.Entries[i] = entry{Name: file.Name, Type: file.Type, Size: file.Size, Mode: file.Mode, ModifiedAt: file.ModifiedAt.UTC()}
+	}
+	return api.WriteJSON(w, list)
+}

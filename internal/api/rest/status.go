@@ -1,0 +1,63 @@
+package rest
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/kernelboxd/kernelboxd/internal/api"
+	"github.com/kernelboxd/kernelboxd/internal/session"
+)
+
+const readyTimeout = 5 * time.Second
+
+func (h handlers) statusRoutes() []route {
+	return []route{{
+		id: "getPool", method: http.MethodGet, path: "/v1/pool", handler: h.pool,
+		summary: "Count this daemon's sandboxes; needs the operator's key",
+		reply:   poolReply{},
+	}, {
+		id: "checkHealth", method: http.MethodGet, path: "/healthz", handler: healthy, public: true,
+		summary: "Check that the daemon is running",
+		reply:   health{},
+	}, {
+		id: "checkReadiness", method: http.MethodGet, path: "/readyz", handler: h.ready, public: true,
+		summary: "Check that the engine and the store answer, and that the daemon is not draining",
+		reply:   health{},
+	}}
+}
+
+type poolReply struct {
+	session.PoolStatus
+	Profiles map[string]session.PoolStatus `json:"profiles"`
+}
+
+func (h handlers) pool(w http.ResponseWriter, _ *http.Request, caller api.Caller) error {
+	if err := caller.RequireOperator(); err != nil {
+		return err
+	}
+	reply := poolReply{Profiles: h.Sessions.Pool()}
+	for _, profile := range reply.Profiles {
+		reply.Ready += profile.Ready
+		reply.Target += profile.Target
+		reply.Active += profile.Active
+	}
+	return api.WriteJSON(w, reply)
+}
+
+type health struct {
+	Status string `json:"status"`
+}
+
+func healthy(w http.ResponseWriter, _ *http.Request, _ api.Caller) error {
+	return api.WriteJSON(w, health{"ok"})
+}
+
+func (h handlers) ready(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+	ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
+	defer cancel()
+	if err := h.Sessions.Ready(ctx); err != nil {
+		return err
+	}
+	return healthy(w, r, caller)
+}

@@ -1,0 +1,141 @@
+// Package api is what the daemon's HTTP interfaces share: keys, errors, request
+// bodies, event streams, and forwarding to the replica that owns a session. Each
+// subpackage is one interface, and only decodes, calls package session and encodes.
+package api
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/kernelboxd/kernelboxd/internal/session"
+)
+
+// Limits are the defaults and bounds of what a caller asks for.
+type Limits struct {
+	Timeout            time.Duration
+	MaxTimeout         time.Duration
+	OutputChars        int
+	CodeBytes          int64
+	UploadBytes        int64
+	CommandOutputBytes int64
+}
+
+// Config is what a [Server] is made from.
+type Config struct {
+	Sessions *session.Manager
+	Keys     *Keyring
+	Limits   Limits
+	LeaseTTL time.Duration // how long a dead replica can seem alive
+	Origins  []string      // that browsers may call from, besides the daemon's own
+	Version  string
+	Log      *slog.Logger
+}
+
+// Server routes requests to the handlers that the interfaces add to it.
+type Server struct {
+	Config
+	mux   *http.ServeMux
+	peers *http.Transport
+
+	closing context.Context
+	close   context.CancelFunc
+}
+
+// Handler serves a caller who has shown a key. The error that it returns is
+// sent as a problem document, so it must not have written anything by then.
+type Handler func(w http.ResponseWriter, r *http.Request, caller Caller) error
+
+// NewServer returns a server with no routes.
+func NewServer(config Config) *Server {
+	s := &Server{Config: config, mux: http.NewServeMux(), peers: newPeerTransport()}
+	s.closing, s.close = context.WithCancel(context.Background())
+	return s
+}
+
+// Closing ends when handlers that would otherwise stream for ever must return.
+func (s *Server) Closing() context.Context { return s.closing }
+
+// Close ends the endless streams.
+func (s *Server) Close() {
+	s.close()
+	s.peers.CloseIdleConnections()
+}
+
+// Handle adds a route that needs a key in the Authorization header.
+func (s *Server) Handle(pattern string, handler Handler) {
+	s.HandlePublic(pattern, func(w http.ResponseWriter, r *http.Request) error {
+		caller, err := s.Keys.Identify(HeaderKey(r))
+		if err != nil {
+			return err
+		}
+		return handler(w, r, caller)
+	})
+}
+
+// HandlePublic adds a route that needs no key, or finds its own.
+func (s *Server) HandlePublic(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
+	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		if err := handler(w, r); err != nil && r.Context().Err() == nil {
+			s.ProblemOf(r, err).Write(w)
+		}
+	})
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	r = withOpaqueThread(r)
+	if fallback, pattern := s.mux.Handler(r); pattern == "" {
+		noRoute(w, r, fallback)
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+// noRoute turns the mux's own 404 or 405 into a problem document.
+func noRoute(w http.ResponseWriter, r *http.Request, fallback http.Handler) {
+	probe := headerProbe{}
+	fallback.ServeHTTP(probe, r)
+	if allow := probe.Header().Get("Allow"); allow != "" {
+		w.Header().Set("Allow", allow)
+		NewProblem(http.StatusMethodNotAllowed, "method_not_allowed", "This route takes %s.", allow).Write(w)
+		return
+	}
+	NewProblem(http.StatusNotFound, "route_not_found", "There is no such route. A session id must be percent-encoded; /openapi.json lists the routes.").Write(w)
+}
+
+type headerProbe http.Header
+
+func (p headerProbe) Header() http.Header       { return http.Header(p) }
+func (headerProbe) Write(b []byte) (int, error) { return len(b), nil }
+func (headerProbe) WriteHeader(int)             {}
+
+const sessionsPrefix = "/v1/sessions/"
+
+type threadKey struct{}
+
+// withOpaqueThread hides the thread id from the mux, which would redirect or
+// refuse ids such as "/" and "..".
+func withOpaqueThread(r *http.Request) *http.Request {
+	rest, found := strings.CutPrefix(r.URL.EscapedPath(), sessionsPrefix)
+	if !found {
+		return r
+	}
+	escaped, _, _ := strings.Cut(rest, "/")
+	thread, err := url.PathUnescape(escaped)
+	if err != nil {
+		return r
+	}
+	r = r.WithContext(context.WithValue(r.Context(), threadKey{}, thread))
+	r.URL = &url.URL{Path: sessionsPrefix + "-" + rest[len(escaped):], RawQuery: r.URL.RawQuery}
+	return r
+}
+
+// PathThread returns the {id} of a route under /v1/sessions/.
+func PathThread(r *http.Request) (session.ThreadID, error) {
+	thread, _ := r.Context().Value(threadKey{}).(string)
+	return session.ParseThreadID(thread)
+}

@@ -1,0 +1,151 @@
+// Package daemon builds the running daemon from its configuration.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+
+	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/container/docker"
+	"github.com/kernelboxd/kernelboxd/format"
+	"github.com/kernelboxd/kernelboxd/internal/api"
+	"github.com/kernelboxd/kernelboxd/internal/api/rest"
+	"github.com/kernelboxd/kernelboxd/internal/config"
+	"github.com/kernelboxd/kernelboxd/internal/session"
+	"github.com/kernelboxd/kernelboxd/internal/store"
+)
+
+// Options are what a [Daemon] is made from.
+type Options struct {
+	Config   *config.Config
+	Store    store.Store // the caller closes it, after the daemon
+	Address  net.Addr    // where it is served
+	Version  string
+	Log      *slog.Logger
+	Progress io.Writer // of image builds
+}
+
+// Daemon is the handler of all the daemon's routes, and what is behind them.
+type Daemon struct {
+	server   *api.Server
+	sessions *session.Manager
+	runtime  *docker.Runtime
+	images   *imageSource
+}
+
+// New builds any missing image first, so that no caller waits for one. It needs
+// neither the engine nor Redis to be up.
+func New(ctx context.Context, options Options) (_ *Daemon, err error) {
+	cfg, log := options.Config, options.Log
+	keys, err := callersByKey(cfg)
+	if err != nil {
+		return nil, err
+	}
+	proxy, err := newProxy(cfg)
+	if err != nil {
+		return nil, err
+	}
+	d := &Daemon{}
+	if d.runtime, err = docker.New(docker.Options{Deployment: cfg.Deployment, VolumeDriver: cfg.VolumeDriver, VolumeOptions: cfg.VolumeOptions}); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = d.runtime.Close()
+		}
+	}()
+	d.images = &imageSource{runtime: d.runtime, progress: options.Progress}
+	profiles, err := d.profiles(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := buildImages(ctx, profiles); errors.Is(err, container.ErrUnavailable) {
+		log.Warn(`the Docker engine is not answering; calls get 503 until it does. "kernelboxd doctor" says how to mend it`, "err", err)
+	} else if err != nil {
+		return nil, err
+	}
+
+	d.sessions = session.NewManager(session.Config{
+		Runtime:      d.runtime,
+		Store:        options.Store,
+		Replica:      replicaAt(cfg, options.Address),
+		Proxy:        proxy,
+		Profiles:     profiles,
+		Log:          log,
+		OutputLimits: format.Limits{Stream: int(cfg.MaxStreamBytes), Displays: int(cfg.MaxDisplayBytes)},
+		MaxSessions:  d.maxSessions(ctx, cfg, log),
+		MaxQueue:     cfg.MaxQueue,
+		QueueTimeout: cfg.QueueTimeout,
+		MaxTimeout:   cfg.MaxTimeout,
+		IdleTTL:      cfg.IdleTTL,
+		Retention:    cfg.Retention,
+		LeaseTTL:     cfg.LeaseTTL,
+		ReapInterval: cfg.ReapInterval,
+	})
+	d.server = newServer(&options, d.sessions)
+	d.server.Keys.Set(keys)
+	if cfg.APIKey == "" {
+		log.Info("clients on this machine read the operator's key from a file", "path", cfg.KeyPath())
+	}
+	return d, nil
+}
+
+func newServer(options *Options, sessions *session.Manager) *api.Server {
+	cfg := options.Config
+	server := api.NewServer(api.Config{
+		Sessions: sessions,
+		Keys:     &api.Keyring{},
+		Limits: api.Limits{
+			Timeout:            cfg.Timeout,
+			MaxTimeout:         cfg.MaxTimeout,
+			OutputChars:        cfg.MaxOutputChars,
+			CodeBytes:          cfg.MaxCodeBytes,
+			UploadBytes:        cfg.MaxUploadBytes,
+			CommandOutputBytes: cfg.MaxCommandOutputBytes,
+		},
+		LeaseTTL: cfg.LeaseTTL,
+		Origins:  cfg.AllowOrigins,
+		Version:  options.Version,
+		Log:      options.Log,
+	})
+	rest.Register(server)
+	return server
+}
+
+func (d *Daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.server.ServeHTTP(w, r) }
+
+// Reload takes the keys, tenants and profiles of cfg, or nothing if it fails.
+func (d *Daemon) Reload(cfg *config.Config) error {
+	keys, err := callersByKey(cfg)
+	if err != nil {
+		return err
+	}
+	profiles, err := d.profiles(cfg)
+	if err != nil {
+		return err
+	}
+	d.sessions.SetProfiles(profiles)
+	d.server.Keys.Set(keys)
+	return nil
+}
+
+// Drain refuses new cells and waits, until ctx ends, for those it has accepted.
+// Then it ends the streams that would otherwise stay open.
+func (d *Daemon) Drain(ctx context.Context) {
+	d.sessions.Drain(ctx)
+	d.server.Close()
+}
+
+// Close lets go of the sessions, which stay alive for the next daemon.
+func (d *Daemon) Close() error {
+	d.server.Close()
+	if err := errors.Join(d.sessions.Close(), d.runtime.Close()); err != nil {
+		return fmt.Errorf("shut down: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/internal/guest"
+	"github.com/kernelboxd/kernelboxd/internal/store"
+)
+
+const (
+	dialAttempts = 6
+	redialDelay  = 200 * time.Millisecond
+)
+
+// existing returns the session's sandbox, and never makes one.
+func (s *session) existing(ctx context.Context) (*sandbox, error) {
+	if err := s.life.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer s.life.release()
+	return s.attach()
+}
+
+// attach returns a working stream to the sandbox, at the least cost to its
+// state: the old stream, a new one, or a restart that keeps the files. The
+// caller holds the life lock.
+func (s *session) attach() (*sandbox, error) {
+	if err := context.Cause(s.ctx); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	record, box := s.record, s.box
+	s.mu.Unlock()
+	switch {
+	case !exists(&record):
+		return nil, ErrNotFound
+	case record.Sandbox == nil:
+		return nil, ErrExpired
+	case box != nil && box.connected():
+		return box, nil
+	}
+	s.disconnect()
+	box, err := s.redial(&record)
+	switch {
+	case err == nil:
+		s.own(box)
+		return box, nil
+	case errors.Is(err, guest.ErrStaleEpoch):
+		s.retire()
+		return nil, ErrMoved
+	case s.ctx.Err() != nil:
+		return nil, context.Cause(s.ctx)
+	case errors.Is(err, container.ErrUnavailable):
+		return nil, err
+	case errors.Is(err, guest.ErrVersion):
+		return nil, sandboxError("it was made by a later release; upgrade this daemon", err)
+	case errors.Is(err, container.ErrGone), errors.Is(err, container.ErrStopped):
+		return s.revive("The sandbox's container was stopped or removed from outside.")
+	default:
+		s.log.Warn("the sandbox does not answer", "err", err)
+		return s.revive(causeSandboxStuck)
+	}
+}
+
+// redial tries a few times, since a cell can kill or starve the relay.
+func (s *session) redial(record *store.Record) (box *sandbox, err error) {
+	for attempt := range dialAttempts {
+		if !pause(s.ctx, time.Duration(attempt)*redialDelay) {
+			return nil, context.Cause(s.ctx)
+		}
+		box, err = s.manager.dial(s.ctx, record.Sandbox, record.Profile, s.epoch())
+		if err == nil || isAny(err, guest.ErrStaleEpoch, guest.ErrVersion, container.ErrUnavailable, container.ErrGone, container.ErrStopped) {
+			break
+		}
+	}
+	return box, err
+}
+
+func isAny(err error, targets ...error) bool {
+	for _, target := range targets {
+		if errors.Is(err, target) {
+			return true
+		}
+	}
+	return false
+}
+
+// revive restarts the sandbox, which loses its variables and keeps its files.
+// The caller holds the life lock.
+func (s *session) revive(cause string) (*sandbox, error) {
+	m := s.manager
+	ctx, cancel := context.WithTimeout(s.ctx, engineTimeout)
+	defer cancel()
+	// A write proves the lease: a stalled replica must not restart another's sandbox.
+	if err := s.commit(ctx, 0, func(*store.Record) {}); err != nil {
+		return nil, err
+	}
+	s.disconnect()
+	record := s.snapshot()
+	if record.Sandbox == nil {
+		return nil, ErrExpired
+	}
+	spec, err := m.spec(ctx, record.Sandbox)
+	if err != nil {
+		return nil, err
+	}
+	err = m.config.Runtime.Revive(ctx, spec)
+	if errors.Is(err, container.ErrGone) {
+		if err := s.end(ctx, cause); err != nil {
+			return nil, err
+		}
+		return nil, ErrExpired
+	}
+	if err != nil {
+		return nil, sandboxError("restart it", err)
+	}
+	s.noteLoss(record.Sandbox.KernelRun, cause)
+	box, err := s.redial(&record)
+	if err != nil {
+		return nil, sandboxError("attach to it after a restart", err)
+	}
+	s.own(box)
+	return box, nil
+}
+
+// forceRestart is the last resort against a guest that answers pings and nothing else.
+func (s *session) forceRestart(ctx context.Context) error {
+	if err := s.life.acquire(ctx); err != nil {
+		return err
+	}
+	defer s.life.release()
+	if _, err := s.revive(causeSandboxStuck); err != nil {
+		return fmt.Errorf("restart the sandbox: %w", err)
+	}
+	return nil
+}

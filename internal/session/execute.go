@@ -1,0 +1,242 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kernelboxd/kernelboxd/format"
+	"github.com/kernelboxd/kernelboxd/internal/store"
+	"github.com/kernelboxd/kernelboxd/jupyterproto"
+	"github.com/kernelboxd/kernelboxd/kernel"
+)
+
+// Request is a cell to run.
+type Request struct {
+	Code           string
+	Language       Language
+	Timeout        time.Duration
+	Budget         int // characters of the reply's text
+	IdempotencyKey string
+	Observe        bool // the caller is not the model, so leave the model its notice
+	Session        Options
+	// OnOutput, if set, gets output as it comes, unless the call joins or
+	// replays another. It must not block, and may outlast the call.
+	OnOutput func(Output)
+}
+
+func (r *Request) fingerprint() string {
+	digest := sha256.Sum256([]byte(string(r.Language) + "\x00" + r.Code))
+	return hex.EncodeToString(digest[:16])
+}
+
+// Execute runs a cell, and creates the session if need be. Whatever the code
+// does, the result is a reply. An error means that the code did not run, or that
+// its idempotency key will get the outcome.
+func (h *Handle) Execute(ctx context.Context, request Request) (*Reply, error) {
+	s := h.session
+	if len(request.IdempotencyKey) > maxKeyBytes {
+		return nil, tooLarge("idempotency_key", len(request.IdempotencyKey), maxKeyBytes, "bytes")
+	}
+	if err := h.check(request.Session); err != nil {
+		return nil, err
+	}
+	fingerprint := request.fingerprint()
+	if reply, err := s.replayEarly(ctx, request.IdempotencyKey, fingerprint); reply != nil || err != nil {
+		return reply, err
+	}
+	j, joined, err := h.submit(&request, fingerprint)
+	if err != nil {
+		return nil, err
+	}
+	err = s.await(ctx, j)
+	var abort *abortError
+	switch {
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case j.reply != nil && joined:
+		return j.reply.asReplay(), nil
+	case j.reply != nil:
+		return j.reply, nil
+	case errors.Is(err, errInterrupted):
+		return s.bareReply(StatusInterrupted, StateKept, errorInterrupted, "The call was cancelled before its code ran."), nil
+	case errors.As(err, &abort):
+		return s.bareReply(StatusAborted, StateLost, errorAborted, abort.cause+" The code did not run."), nil
+	default:
+		return nil, err
+	}
+}
+
+// submit queues the request, or joins the job that has its key.
+func (h *Handle) submit(request *Request, fingerprint string) (j *job, joined bool, err error) {
+	s := h.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.resumeLocked()
+	if j = s.queue.withKey(request.IdempotencyKey); j != nil {
+		if j.fingerprint != fingerprint {
+			return nil, false, errKeyReused
+		}
+		j.waiters++
+		return j, true, nil
+	}
+	j = s.newJob(func(j *job) (err error) {
+		if j.reply, err = s.replay(j.ctx, j.key, j.fingerprint, true); j.reply != nil || err != nil {
+			return err
+		}
+		return h.run(j, s.agentCell(request, fingerprint), request.Session)
+	})
+	j.key, j.fingerprint, j.waiters = request.IdempotencyKey, fingerprint, 1
+	return j, false, s.enqueueLocked(j, false)
+}
+
+func (s *session) agentCell(request *Request, fingerprint string) *cell {
+	c := newCell(store.Running{
+		ExecutionID:    rand.Text(),
+		IdempotencyKey: request.IdempotencyKey,
+		Fingerprint:    fingerprint,
+		Timeout:        request.Timeout,
+		Budget:         request.Budget,
+		Observe:        request.Observe,
+	}, sourceAPI, request.Language, cleanCode(request.Code))
+	c.onOutput = request.OnOutput
+	c.request = func(k *kernel.Kernel) (*jupyterproto.Message, error) {
+		metadata := map[string]any{"kernelbox": cellMetadata{Timeout: c.Timeout.Seconds(), Language: c.language, Agent: true}}
+		return k.NewMessage("execute_request", c.ExecutionID, metadata, jupyterproto.ExecuteRequest{Code: c.code, StoreHistory: true})
+	}
+	return c
+}
+
+// cellMetadata is what the launcher reads from an execute_request.
+type cellMetadata struct {
+	Timeout  float64  `json:"timeout"`
+	Language Language `json:"language,omitempty"`
+	Agent    bool     `json:"agent,omitempty"`
+}
+
+// run is the work of a cell's job.
+func (h *Handle) run(j *job, c *cell, options Options) error {
+	s := h.session
+	defer s.use()()
+	box, k, err := h.kernel(j.ctx, options)
+	if err != nil {
+		return err
+	}
+	request, err := c.request(k)
+	if err != nil {
+		return fmt.Errorf("make the execute_request: %w", err)
+	}
+	if err := s.begin(j.ctx, c); err != nil {
+		return err
+	}
+	end, err := s.follow(j.ctx, c, box, k, request)
+	return s.conclude(j, c, end, err)
+}
+
+// kernel returns an idle kernel, after making or repairing whatever that takes.
+func (h *Handle) kernel(ctx context.Context, options Options) (box *sandbox, k *kernel.Kernel, err error) {
+	for range kernelAttempts {
+		if box, err = h.sandbox(ctx, options); err != nil {
+			return nil, nil, err
+		}
+		if k, err = h.session.kernelOf(ctx, box); err == nil || box.connected() || ctx.Err() != nil {
+			break
+		}
+	}
+	return box, k, err
+}
+
+// begin numbers the cell and makes it the running one. A cell with a key is in
+// the store before it is in the kernel, which is what makes it run at most once.
+func (s *session) begin(ctx context.Context, c *cell) error {
+	s.mu.Lock()
+	if err := context.Cause(ctx); err != nil || s.record.Sandbox == nil {
+		s.mu.Unlock()
+		return cmp.Or(err, ErrExpired)
+	}
+	s.record.Executions++
+	c.Number, c.StartedAt = s.record.Executions, time.Now()
+	s.record.Running = &c.Running
+	s.journalLocked(c, nil, nil)
+	s.mu.Unlock()
+
+	var err error
+	if c.IdempotencyKey != "" {
+		err = s.flush(ctx)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil || s.record.Sandbox == nil {
+		s.unbeginLocked(c)
+		return cmp.Or(err, ErrExpired)
+	}
+	s.enterLocked(c)
+	if c.source == sourceAPI && !c.Observe && s.late != nil {
+		c.outputs, s.late = s.late, nil
+	}
+	c.outputs.listen(c.onOutput)
+	s.emit(Event{Type: EventCellStarted, Execution: c.Number})
+	return nil
+}
+
+// unbeginLocked frees the key of a cell that will not run. The write that
+// failed may have been applied all the same, so it is written over.
+func (s *session) unbeginLocked(c *cell) {
+	if !exists(&s.record) {
+		return
+	}
+	s.record.Running = nil
+	s.record.Executions--
+	s.unsaved.dropExecution(c.Number)
+	s.unsaved.addReceipt(store.Receipt{Key: c.IdempotencyKey, ExpiresAt: c.StartedAt})
+	s.saveSoonLocked()
+}
+
+func (s *session) enterLocked(c *cell) {
+	c.run, c.limits = s.record.Sandbox.KernelRun, s.record.Sandbox.Limits
+	c.outputs = s.newOutputs()
+	s.cell = c
+}
+
+func (s *session) newOutputs() *outputs {
+	return &outputs{collector: format.NewCollector(s.manager.config.OutputLimits)}
+}
+
+// resumeLocked queues a job that sees out a cell which nobody follows: an
+// earlier daemon started it, or the engine went away while it ran.
+func (s *session) resumeLocked() {
+	running := s.record.Running
+	if running == nil || s.queue.running != nil {
+		return
+	}
+	j := s.newJob(func(j *job) error { return s.resume(j, *running) })
+	j.key, j.fingerprint = running.IdempotencyKey, running.Fingerprint
+	_ = s.enqueueLocked(j, true) // refused only at shutdown, and then the next daemon does it
+}
+
+func (s *session) resume(j *job, running store.Running) error {
+	defer s.use()()
+	entry, err := s.execution(j.ctx, running.Number)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	c := newCell(running, entry.Source, Language(entry.Language), entry.Code)
+	s.mu.Lock()
+	if s.record.Sandbox == nil {
+		s.mu.Unlock()
+		return ErrExpired
+	}
+	s.enterLocked(c)
+	s.mu.Unlock()
+
+	ctx, cancel := context.WithDeadlineCause(j.ctx, c.StartedAt.Add(c.Timeout), errCellTimeout)
+	defer cancel()
+	end, err := s.settle(ctx, c, nil)
+	return s.conclude(j, c, end, err)
+}

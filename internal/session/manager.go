@@ -1,0 +1,216 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kernelboxd/kernelboxd/internal/store"
+)
+
+const (
+	storeTimeout  = 10 * time.Second
+	engineTimeout = time.Minute
+	// bulkParallelism is how many sessions are worked on at once when many must be.
+	bulkParallelism = 4
+)
+
+// Manager owns this replica's sessions.
+type Manager struct {
+	config   Config
+	profiles atomic.Pointer[map[string]*Profile]
+	pool     *pool
+	events   *eventLog
+	boots    lock // bounds how many sandboxes start at once for callers
+
+	ctx    context.Context // ends with ErrDraining
+	cancel context.CancelCauseFunc
+	tasks  sync.WaitGroup
+	jobs   sync.WaitGroup // the tasks that serve a queue
+
+	mu       sync.Mutex // guards the rest, and each session's pins
+	sessions map[store.Key]*session
+	occupied map[*session]struct{} // those that count towards MaxSessions
+	draining bool
+	closed   bool
+}
+
+// NewManager starts a manager, which adopts what the store knows and keeps the
+// pool full. It needs neither the store nor the engine to be up.
+func NewManager(config Config) *Manager {
+	m := &Manager{
+		config:   config,
+		events:   newEventLog(),
+		boots:    make(lock, 2*runtime.GOMAXPROCS(0)),
+		sessions: map[store.Key]*session{},
+		occupied: map[*session]struct{}{},
+	}
+	m.ctx, m.cancel = context.WithCancelCause(context.Background())
+	m.profiles.Store(&config.Profiles)
+	m.pool = newPool(m)
+	m.heartbeat()
+	m.spawn(func() { m.every(config.LeaseTTL/3, m.heartbeat) })
+	m.spawn(func() { m.every(expiryInterval, m.expireDue) })
+	m.spawn(m.reapForever)
+	m.spawn(m.pool.fillForever)
+	return m
+}
+
+// SetProfiles replaces the profiles. Live sessions keep their image and limits,
+// and follow the new egress rules.
+func (m *Manager) SetProfiles(profiles map[string]*Profile) {
+	m.profiles.Store(&profiles)
+	m.pool.wake()
+}
+
+// profile returns an empty profile, which has no egress, for one that is gone.
+func (m *Manager) profile(name string) *Profile {
+	if profile := (*m.profiles.Load())[name]; profile != nil {
+		return profile
+	}
+	return &Profile{Name: name}
+}
+
+// Ready reports why a new session could not be made now.
+func (m *Manager) Ready(ctx context.Context) error {
+	m.mu.Lock()
+	draining := m.draining
+	m.mu.Unlock()
+	if draining {
+		return ErrDraining
+	}
+	if _, err := m.config.Store.ID(ctx); err != nil {
+		return err
+	}
+	return m.config.Runtime.Ping(ctx)
+}
+
+// Drain refuses new jobs, and waits for the accepted ones until ctx ends.
+func (m *Manager) Drain(ctx context.Context) {
+	m.mu.Lock()
+	m.draining = true
+	m.mu.Unlock()
+	idle := make(chan struct{})
+	m.spawn(func() {
+		m.jobs.Wait()
+		close(idle)
+	})
+	select {
+	case <-idle:
+	case <-ctx.Done():
+	case <-m.ctx.Done():
+	}
+}
+
+// Close saves the sessions and lets go of them, leaving their sandboxes and any
+// cells in them running for the next daemon. It removes only the pool.
+func (m *Manager) Close() error {
+	m.mu.Lock()
+	again := m.closed
+	m.draining, m.closed = true, true
+	m.mu.Unlock()
+	if again {
+		return nil
+	}
+	m.cancel(ErrDraining)
+	m.tasks.Wait()
+
+	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	defer cancel()
+	var group errgroup.Group
+	group.SetLimit(bulkParallelism)
+	for _, s := range m.resident() {
+		group.Go(func() error {
+			defer s.disconnect()
+			return s.flush(ctx)
+		})
+	}
+	err := errors.Join(group.Wait(), m.config.Store.Resign(ctx, m.config.Replica.ID))
+	m.pool.close()
+	if err != nil {
+		return fmt.Errorf("hand the sessions over: %w", err)
+	}
+	return nil
+}
+
+// spawn runs a task that Close waits for, and reports false once it is too late.
+func (m *Manager) spawn(task func()) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.closed {
+		m.tasks.Go(task)
+	}
+	return !m.closed
+}
+
+func (m *Manager) every(interval time.Duration, task func()) {
+	for pause(m.ctx, interval) {
+		task()
+	}
+}
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (m *Manager) heartbeat() {
+	ctx, cancel := context.WithTimeout(m.ctx, m.config.LeaseTTL/2)
+	defer cancel()
+	if err := m.config.Store.Heartbeat(ctx, m.config.Replica, m.config.LeaseTTL); err != nil && m.ctx.Err() == nil {
+		m.config.Log.Warn("could not renew this replica's leases", "err", err)
+	}
+}
+
+// AwaitDeath returns nil once the store no longer counts a replica as alive.
+func (m *Manager) AwaitDeath(ctx context.Context, replica store.Replica) error {
+	for pause(ctx, m.config.LeaseTTL/4) {
+		if alive, err := m.config.Store.Replicas(ctx); err == nil && !slices.Contains(alive, replica) {
+			return nil
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (m *Manager) resident() []*session {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.sessions))
+}
+
+// occupy gives s one of the replica's places for a sandbox.
+func (m *Manager) occupy(s *session) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, has := m.occupied[s]; !has && len(m.occupied) >= m.config.MaxSessions {
+		return fmt.Errorf("%w: all %d are in use. Delete a session, or raise --max-sessions", ErrAtCapacity, m.config.MaxSessions)
+	}
+	m.occupied[s] = struct{}{}
+	return nil
+}
+
+func (m *Manager) vacate(s *session) {
+	m.mu.Lock()
+	delete(m.occupied, s)
+	m.mu.Unlock()
+	m.pool.wake()
+}
+
+func (m *Manager) occupancy() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.occupied)
+}

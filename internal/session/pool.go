@@ -1,0 +1,255 @@
+package session
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kernelboxd/kernelboxd/internal/store"
+)
+
+const (
+	// refillDelay lets a claimed sandbox's first cell have the CPU before its replacement does.
+	refillDelay   = 100 * time.Millisecond
+	maxRefillWait = 30 * time.Second
+)
+
+// spare is a ready sandbox that no session has had.
+type spare struct {
+	plan    store.Sandbox
+	box     *sandbox
+	profile *Profile
+	storeID string // that it is labelled with
+}
+
+// pool keeps spares ready. They have no record: they belong to this replica
+// while it lives, and are reaped when it is gone.
+type pool struct {
+	manager *Manager
+	wakeUp  chan struct{}
+
+	mu    sync.Mutex
+	ready []*spare            // oldest first
+	held  map[string]struct{} // ids of the ready ones, and of those on their way in or out
+}
+
+func newPool(m *Manager) *pool {
+	return &pool{manager: m, wakeUp: make(chan struct{}, 1), held: map[string]struct{}{}}
+}
+
+// claim takes a spare out of the pool, if one suits. The caller must then call
+// forget or giveBack.
+func (p *pool) claim(profile *Profile, env map[string]string) *spare {
+	for name := range env {
+		if readAtStart(name) {
+			return nil
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.ready, func(s *spare) bool { return s.profile == profile && s.usable() })
+	if i < 0 {
+		return nil
+	}
+	claimed := p.ready[i]
+	p.ready = slices.Delete(p.ready, i, i+1)
+	return claimed
+}
+
+// readAtStart reports whether setting the variable in a running Python would come too late.
+func readAtStart(name string) bool {
+	return strings.HasPrefix(name, "PYTHON") || strings.HasPrefix(name, "LD_") || strings.HasPrefix(name, "LC_") ||
+		strings.HasSuffix(name, "_NUM_THREADS") || name == "LANG" || name == "HOME" || name == "TMPDIR"
+}
+
+func (s *spare) usable() bool { return s.box.connected() && s.box.liveKernel() != nil }
+
+// giveBack returns an unused spare. Unless it is sure that no record names the
+// spare, it is destroyed: no sandbox may ever serve two sessions.
+func (p *pool) giveBack(s *spare, unrecorded bool) {
+	if !unrecorded {
+		p.destroy(s)
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ready = slices.Insert(p.ready, 0, s)
+}
+
+// forget is called once a sandbox is a session's, or is gone.
+func (p *pool) forget(id string) {
+	p.mu.Lock()
+	delete(p.held, id)
+	p.mu.Unlock()
+	p.wake()
+}
+
+func (p *pool) holds(id string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, held := p.held[id]
+	return held
+}
+
+func (p *pool) destroy(s *spare) {
+	if s.box != nil {
+		s.box.close()
+	}
+	p.manager.remove(s.plan.ID)
+	p.forget(s.plan.ID)
+}
+
+func (p *pool) wake() {
+	select {
+	case p.wakeUp <- struct{}{}:
+	default:
+	}
+}
+
+// fillForever boots one spare at a time, and none while a caller waits for a boot.
+func (p *pool) fillForever() {
+	m := p.manager
+	check := time.NewTicker(m.config.ReapInterval)
+	defer check.Stop()
+	for wait := time.Duration(0); pause(m.ctx, wait); {
+		p.discard(func(s *spare) bool { return s.profile != m.profile(s.profile.Name) || !s.usable() })
+		profile := p.neediest()
+		switch {
+		case profile == nil:
+			select {
+			case <-p.wakeUp:
+			case <-check.C:
+				p.discardOutdated()
+			case <-m.ctx.Done():
+			}
+			wait = refillDelay
+		case len(m.boots) > 0:
+			wait = refillDelay
+		default:
+			err := p.add(profile)
+			if err == nil {
+				wait = 0
+			} else if m.ctx.Err() == nil {
+				wait = min(max(2*wait, time.Second), maxRefillWait)
+				m.config.Log.Warn("could not fill the pool", "profile", profile.Name, "err", err)
+			}
+		}
+	}
+}
+
+// neediest returns the profile that has the fewest of the spares it should have, if there is room for one.
+func (p *pool) neediest() *Profile {
+	m := p.manager
+	room := m.config.MaxSessions - m.occupancy()
+	ready := p.readyByProfile()
+	var neediest *Profile
+	for name, profile := range *m.profiles.Load() {
+		room -= ready[name]
+		if ready[name] < profile.Pool && (neediest == nil || ready[name] < ready[neediest.Name]) {
+			neediest = profile
+		}
+	}
+	if room <= 0 {
+		return nil
+	}
+	return neediest
+}
+
+func (p *pool) readyByProfile() map[string]int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ready := map[string]int{}
+	for _, s := range p.ready {
+		if s.usable() {
+			ready[s.profile.Name]++
+		}
+	}
+	return ready
+}
+
+func (p *pool) add(profile *Profile) (err error) {
+	m := p.manager
+	s := &spare{profile: profile}
+	if s.storeID, err = m.config.Store.ID(m.ctx); err != nil {
+		return err
+	}
+	if s.plan, err = planSandbox(m.ctx, profile); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	p.held[s.plan.ID] = struct{}{}
+	p.mu.Unlock()
+	if s.box, err = m.boot(m.ctx, &s.plan, profile, nil); err != nil {
+		p.destroy(s)
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ready = append(p.ready, s)
+	return nil
+}
+
+// discardOutdated removes spares whose image has been replaced, or whose store has.
+func (p *pool) discardOutdated() {
+	m := p.manager
+	ctx, cancel := context.WithTimeout(m.ctx, engineTimeout)
+	defer cancel()
+	storeID, err := m.config.Store.ID(ctx)
+	if err != nil {
+		return
+	}
+	for name := range p.readyByProfile() {
+		if profile := m.profile(name); profile.Image != nil {
+			if image, err := profile.Image(ctx); err == nil {
+				p.discard(func(s *spare) bool { return s.profile == profile && s.plan.Image != image || s.storeID != storeID })
+			}
+		}
+	}
+}
+
+func (p *pool) discard(unwanted func(*spare) bool) {
+	var group errgroup.Group
+	p.mu.Lock()
+	p.ready = slices.DeleteFunc(p.ready, func(s *spare) bool {
+		if !unwanted(s) {
+			return false
+		}
+		group.Go(func() error {
+			p.destroy(s)
+			return nil
+		})
+		return true
+	})
+	p.mu.Unlock()
+	_ = group.Wait()
+}
+
+func (p *pool) close() { p.discard(func(*spare) bool { return true }) }
+
+// PoolStatus counts a replica's sandboxes.
+type PoolStatus struct {
+	Ready  int `json:"ready" doc:"Sandboxes that wait for a session."`
+	Target int `json:"target" doc:"How many should."`
+	Active int `json:"active" doc:"Sandboxes that have a session."`
+}
+
+// Pool reports on this replica's sandboxes, by profile.
+func (m *Manager) Pool() map[string]PoolStatus {
+	ready := m.pool.readyByProfile()
+	report := map[string]PoolStatus{}
+	for name, profile := range *m.profiles.Load() {
+		report[name] = PoolStatus{Ready: ready[name], Target: profile.Pool}
+	}
+	for _, s := range m.resident() {
+		if record := s.snapshot(); record.Sandbox != nil {
+			status := report[record.Profile]
+			status.Active++
+			report[record.Profile] = status
+		}
+	}
+	return report
+}
