@@ -5,6 +5,7 @@ import atexit
 import logging
 import os
 import sys
+import threading
 import warnings
 from typing import Any
 
@@ -36,7 +37,8 @@ class App(IPKernelApp):
         return Wire(parent=self)
 
     def initialize(self, argv: list[str] | None = None) -> None:
-        self._guest = Guest()
+        self._output_lock = threading.RLock()
+        self._guest = Guest(self._output_lock)
         self._log_file = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
         self.config.HistoryManager.enabled = False
         # Without bash and sh, which would replace the shell's own when these are first loaded.
@@ -77,7 +79,7 @@ class App(IPKernelApp):
         socket.linger = _LINGER_MS
         IOPub.configure(socket)
         self.iopub_port = self._bind_socket(socket, self.iopub_port)
-        self.iopub_socket = IOPub(socket, self.session)
+        self.iopub_socket = IOPub(socket, self.session, self._output_lock)
         self.session.on_sent = self._guest.observe
 
     def init_heartbeat(self) -> None:

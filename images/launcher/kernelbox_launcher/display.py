@@ -120,7 +120,8 @@ class DisplayHook(ZMQShellDisplayHook):
                 self.shell.user_ns_hidden.pop(f"_{oldest}", None)
             return
         if namespace.get("_", self._) is self._ and not hasattr(builtins, "_"):
-            namespace["_"] = self.shell.user_ns_hidden["_"] = self._ = result
+            namespace["_"] = self.shell.user_ns_hidden["_"] = result
+        self._ = result
         if _is_instance(result, "matplotlib.figure", "Figure"):
             _forget_figure(result)
 

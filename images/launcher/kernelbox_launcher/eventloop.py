@@ -6,6 +6,8 @@ script would, so asyncio.run and run_until_complete need no nested loop.
 
 import asyncio
 import functools
+import os
+import signal
 import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -47,6 +49,9 @@ def install() -> CellLoop:
     """Makes the loop, and lets both a script's and a notebook's idioms work in any cell."""
     loop = CellLoop()
     asyncio.set_event_loop(loop)
+    # Or a signal that lands just before the loop sleeps would wait for the next event.
+    signal.set_wakeup_fd(loop._csock.fileno(), warn_on_full_buffer=False)  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
     stock_run, stock_create_task = asyncio.run, asyncio.create_task
 
     @functools.wraps(stock_run)

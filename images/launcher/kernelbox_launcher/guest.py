@@ -13,10 +13,10 @@ _REPLY_BYTES = 96 << 10  # with the record, this keeps a line under 512 KiB
 class Guest:
     """JSON lines on the pipe named by KERNELBOX_EVENTS_FD. Without one, nothing is told."""
 
-    def __init__(self) -> None:
+    def __init__(self, output_lock: "threading.RLock") -> None:
         fd = os.environ.pop("KERNELBOX_EVENTS_FD", None)
         self._fd = None if fd is None else int(fd)
-        self._lock = threading.RLock()  # any thread may add to the record
+        self._lock = output_lock  # guards the record; a lock of its own could deadlock with iopub's
         self._cell: str | None = None
         self._record = Record()
         if self._fd is not None:

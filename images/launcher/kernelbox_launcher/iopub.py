@@ -54,7 +54,7 @@ class Capture:
 class IOPub:
     """Stands in for ipykernel's iopub socket. Any thread may use it."""
 
-    def __init__(self, socket: zmq.Socket[bytes], wire: Wire) -> None:
+    def __init__(self, socket: zmq.Socket[bytes], wire: Wire, lock: "threading.RLock") -> None:
         self.stdout = Capture("stdout", 1)
         self.stderr = Capture("stderr", 2)
         self.forked = False
@@ -63,7 +63,7 @@ class IOPub:
         self._captures = {capture.pipe: capture for capture in (self.stdout, self.stderr)}
         self._wake = os.eventfd(0)
 
-        self._lock = threading.RLock()  # guards the socket, the captures and all below
+        self._lock = lock  # guards the socket, the captures and all below
         self._parent: Json = {}
         self._pipes = _poller(*self._captures)
         self._busy = False  # a finalizer or signal handler may print in the middle of a send

@@ -91,7 +91,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
             preprocessing_exc_tuple=problem,
             **ids,
         )
-        result = None
+        result, self._result_failed = None, False
         try:
             if not self._awaits(cell):
                 result = eventloop.finish(running)
@@ -106,6 +106,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         self._trigger("post_execute")
         if not silent:
             self._trigger("post_run_cell", result)
+        if not self.agent and result and result.success and not self._result_failed:
+            self.failure = None  # a notebook may show an error, in a widget say, and carry on
 
     def run_bash(self, script: str, store_history: bool) -> None:
         if store_history:
@@ -220,12 +222,13 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         self.showtraceback(running_compiled_code=running_compiled_code)
 
     def _showtraceback(self, etype: Any, evalue: BaseException, stb: list[str]) -> None:
-        """Every error that is shown also fails the cell, so none is told on iopub alone."""
+        """Every error that is shown fails an agent's cell, so none is told on iopub alone."""
         if sum(map(len, stb)) > _NOTEBOOK_ERROR_CHARS:
             stb = [shorten("\n".join(stb), _NOTEBOOK_ERROR_CHARS)]
         self.failure = tracebacks.failure(evalue, stb)
         stdio.flush()
         hook = self.displayhook
+        self._result_failed = getattr(hook, "msg", None) is not None
         hook.session.send(hook.pub_socket, "error", self.failure, hook.parent_header, b"error")
 
     def _format_exception_for_storage(self, exception: BaseException, *_: Any, **__: Any) -> Json:

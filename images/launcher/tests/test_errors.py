@@ -69,7 +69,6 @@ def test_value_is_bounded(kernel):
         ("%nothing", "UsageError"),
         ("return", "SyntaxError"),
         ("if 1:\n    a\n  b", "IndentationError"),
-        ("%%capture\n1 / 0", "ZeroDivisionError"),
         ("%%time\n1 / 0", "ZeroDivisionError"),
         ("raise asyncio.CancelledError", "CancelledError"),
         ("%%bash\nexit 1", "BashError"),
@@ -106,6 +105,11 @@ def test_asking_for_input_fails_at_once(kernel, code):
     name, value = kernel.run(code).error
     assert name == "EOFError"
     assert "keyboard input" in value
+
+
+def test_an_error_that_is_only_shown_fails_an_agents_cell_alone(kernel):
+    assert kernel.run("%%capture\n1 / 0").error[0] == "ZeroDivisionError"
+    assert kernel.run("%%capture\n1 / 0", agent=False).reply["status"] == "ok"
 
 
 def test_stdin_is_empty(kernel):

@@ -65,6 +65,16 @@ with multiprocessing.get_context('fork').Pool(3) as pool: pool.map(work, range(3
     assert cell.stderr == ""
 
 
+def test_threads_lose_no_lines(kernel):
+    cell = kernel.run("""
+def work(n):
+    for i in range(500): sys.stdout.write(f'{n}.{i}\\n')
+threads = [threading.Thread(target=work, args=[n]) for n in range(4)]
+for thread in threads: thread.start()
+for thread in threads: thread.join()""")
+    assert sorted(cell.stdout.split()) == sorted(f"{n}.{i}" for n in range(4) for i in range(500))
+
+
 def test_a_forked_child_ends_with_the_cell(kernel):
     cell = kernel.run("if not os.fork(): sys.exit(4)\nos.waitstatus_to_exitcode(os.wait()[1])")
     assert cell.result == "4"

@@ -95,6 +95,7 @@ def test_help_is_printed(kernel):
 @pytest.mark.parametrize(("agent", "later_results"), [(True, 1), (False, 51)])
 def test_old_results_are_let_go(kernel, agent, later_results):
     kernel.run("import weakref\nclass Big: pass\nbig = Big(); ref = weakref.ref(big)")
+    kernel.run("globals().pop('_', None);")  # IPython leaves a `_` of the user's own alone
     kernel.run("big", agent=agent)
     assert kernel.run("del big; assert _ is ref()").result is None
     for number in range(later_results):
@@ -108,8 +109,8 @@ def test_old_results_are_let_go(kernel, agent, later_results):
         "asyncio.run(asyncio.sleep(0, 'hi'))",
         "await asyncio.sleep(0, 'hi')",
         "await asyncio.sleep(0); asyncio.run(asyncio.sleep(0, 'hi'))",
-        "loop = asyncio.get_event_loop()\nr = loop.run_until_complete(asyncio.sleep(0, 'hi'))\n"
-        "loop.close(); r",
+        "asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 'hi'))",
+        "asyncio.get_event_loop().close(); 'hi'",
         "task = asyncio.create_task(asyncio.sleep(0, 'hi')); await task",
     ],
 )
