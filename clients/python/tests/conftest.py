@@ -5,7 +5,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from harness import Blocking, Daemon, Stub, serving
+from harness import BINARY, Blocking, Daemon, Stub, run, serving
 
 from kernelboxd import AsyncClient, Client
 
@@ -22,7 +22,9 @@ def package_index(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_daemon(tmp_path_factory, package_index):
-    flags = ["--pool", "1", "--max-upload-bytes", str(32 << 20)]
+    # Given no image, the daemon would try to build one from that index.
+    flags = ["--image", run(BINARY, "image", "build").strip()]
+    flags += ["--pool", "1", "--max-upload-bytes", str(32 << 20)]
     flags += ["--pip-index-url", f"{package_index.url}/simple"]
     flags += ["--allow-private-host", package_index.url.removeprefix("http://")]
     with Daemon(tmp_path_factory.mktemp("daemon"), *flags) as daemon:

@@ -18,6 +18,7 @@ from pathlib import Path
 from kernelboxd import Client
 
 ROOT = Path(__file__).resolve().parents[3]
+BINARY = ROOT / "bin" / "kernelboxd"
 DEADLINE = 120
 
 
@@ -38,7 +39,7 @@ def run(*command, **settings):
 class Daemon:
     """`kernelboxd serve` in a deployment of its own, which leaving the block removes."""
 
-    def __init__(self, directory, *flags, binary=ROOT / "bin" / "kernelboxd"):
+    def __init__(self, directory, *flags, binary=BINARY):
         self.data_dir = directory / "data"
         self.url = "http://127.0.0.1:0"
         self._log = directory / "daemon.log"

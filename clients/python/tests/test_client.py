@@ -182,7 +182,9 @@ def test_upload_sources(client, session, name, tmp_path):
             client.upload(session, name, source)
 
 
-def test_an_upload_past_the_limit_says_so(client, session, name):
+def test_a_large_upload_that_is_refused_unread_says_why(client, session, name):
+    with pytest.raises(KernelBoxError, match="permission_denied"):
+        client.upload(session, "/etc/a", bytes(30 << 20))
     with pytest.raises(KernelBoxError, match="too_large"):
         client.upload(session, name, bytes((32 << 20) + 1))
     with pytest.raises(NotFoundError):

@@ -80,6 +80,25 @@ async def test_cancelling_a_queued_call_spares_the_running_one(daemon, session, 
     assert (await client.execute(session, "'queued_ran' in globals()")).result == "False"
 
 
+async def test_a_cancelled_upload_leaves_the_old_file(daemon, session, name):
+    daemon.client.upload(session, name, b"old")
+    sending, cancelled = threading.Event(), threading.Event()
+
+    def pieces():
+        yield b"new"
+        sending.set()
+        cancelled.wait()
+        yield b"er"
+
+    upload = asyncio.create_task(AsyncClient().upload(session, name, pieces()))
+    await asyncio.to_thread(sending.wait)
+    upload.cancel()
+    await asyncio.wait([upload])
+    cancelled.set()
+    wait_until(lambda: not any(t.name.startswith("kernelboxd") for t in threading.enumerate()))
+    assert daemon.client.download(session, name) == b"old"
+
+
 def cut_then_release(forwarder, daemon, session, name):
     wait_started(daemon, session, name)
     forwarder.cut()
@@ -154,5 +173,5 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 asyncio.run(kernelboxd.AsyncClient().execute({session!r}, "1"))
 """
     env = os.environ | {"KERNELBOX_URL": forwarder.url}
-    assert run(sys.executable, "-X", "dev", "-c", script, env=env) == "3\n"
+    assert run(sys.executable, "-Walways::ResourceWarning", "-c", script, env=env) == "3\n"
     assert len(forwarder.connections) == 3

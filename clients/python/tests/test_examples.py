@@ -7,7 +7,7 @@ import sys
 import matplotlib.image
 import openpyxl
 import pytest
-from harness import ROOT, run
+from harness import ROOT, answer, run
 
 ANALYST = ROOT / "examples" / "data_analyst.py"
 SPREADSHEET = ROOT / "examples" / "spreadsheet_report.py"
@@ -40,6 +40,17 @@ def test_the_analyst_fails_if_its_conversations_share_a_sandbox(session, tmp_pat
     shared = ANALYST.read_text().replace("(images=True)", f"({session!r}, images=True)")
     (tmp_path / "shared.py").write_text(shared)
     assert "Expected 'False'" in failure_of(tmp_path / "shared.py")
+
+
+def test_the_analyst_takes_a_provider_s_model(daemon, stub):
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "any"}
+    message["content"] = [{"type": "text", "text": "From the provider."}]
+    message["usage"] = {"input_tokens": 1, "output_tokens": 1}
+    stub.script = [answer(message, Content_Type="application/json")]
+    env = os.environ | {"ANTHROPIC_API_URL": stub.url, "ANTHROPIC_API_KEY": "none"}
+    transcript = run(sys.executable, ANALYST, "--model", "anthropic:any", env=env)
+    assert transcript.count("model | From the provider.") == 6
+    assert b"python_repl_stateful" in stub.requests[0].body
 
 
 def test_the_analyst_says_how_to_start_the_daemon(dead_url):

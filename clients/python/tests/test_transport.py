@@ -1,5 +1,6 @@
 """Retries, settings and odd answers, against a stub that gives what a healthy daemon will not."""
 
+import asyncio
 import inspect
 import json
 import pickle
@@ -38,7 +39,7 @@ def pauses(monkeypatch):
         taken.append(seconds)
 
     monkeypatch.setattr(_transport, "time", SimpleNamespace(sleep=taken.append))
-    monkeypatch.setattr(_transport, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(_transport, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     monkeypatch.setattr(_attempts, "time", SimpleNamespace(monotonic=lambda: sum(taken)))
     return taken
 
@@ -150,6 +151,14 @@ def test_events_do_not_depend_on_chunking():
     one_by_one = [event for byte in EVENTS for event in parser.feed(bytes([byte]))]
     assert len(one_by_one) == 3
     assert one_by_one == list(_EventParser().feed(EVENTS))
+
+
+def test_a_gap_in_a_stream_is_marked(connect, stub):
+    stub.script = [answer(b'event: omitted\ndata: {"bytes":9}\n\n' + EVENTS)]
+    assert [e.stream for e in list(connect(stub.url).stream_execute("t", "1"))[:-1]] == [
+        "notice",
+        "stdout",
+    ]
 
 
 def test_a_problem_in_a_stream_raises(connect, stub):

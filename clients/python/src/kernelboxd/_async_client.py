@@ -1,5 +1,6 @@
 """The asyncio client."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
 
 from . import _calls
@@ -18,7 +19,7 @@ from ._types import (
     SessionID,
     SessionOptions,
 )
-from ._upload import Source, Upload
+from ._upload import Source, Upload, from_loop
 
 
 class AsyncClient:
@@ -196,6 +197,8 @@ class AsyncClient:
         self, session_id: SessionID, path: str, data: Source | AsyncIterable[bytes]
     ) -> File:
         """Write a file atomically, making its parents and the session if needed."""
+        if isinstance(data, AsyncIterable):
+            data = from_loop(data, asyncio.get_running_loop())
         return await asend(self._target, _calls.upload(session_id, path, Upload(data)))
 
     async def download(self, session_id: SessionID, path: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
@@ -27,8 +27,8 @@ _GATEWAY_STATUSES = (
     HTTPStatus.SERVICE_UNAVAILABLE,
     HTTPStatus.GATEWAY_TIMEOUT,
 )
-# The daemon gives these before it starts any work. Its other 503s can also come in the middle.
-_REFUSED_AT_THE_DOOR = ("queue_full", "queue_timeout", "quota_exceeded", "at_capacity", "draining")
+# Like a 429, this comes before any work starts. The daemon's other 503s can come mid-command.
+_REFUSED_AT_THE_DOOR = ("at_capacity",)
 
 
 class Attempts:
@@ -43,7 +43,7 @@ class Attempts:
         self._accepted = False
         self._may_have_run = False
 
-    def request(self, *, asynchronous: bool) -> httpx.Request:
+    def request(self) -> httpx.Request:
         """Begin an attempt."""
         call = self._call
         call.reader.restart()
@@ -53,10 +53,10 @@ class Attempts:
             "Accept-Encoding": "identity",
             **self._target.authorization(),
         }
-        content: bytes | Iterator[bytes] | AsyncIterator[bytes] | None
+        content: bytes | Iterator[bytes] | None
         if isinstance(call.body, Upload):
             headers |= call.body.headers
-            content = call.body.achunks() if asynchronous else call.body.chunks()
+            content = call.body.chunks()
         else:
             content = call.body
             if content is not None:
@@ -96,7 +96,8 @@ class Attempts:
 
     def _stopped_short(self, failure: Exception) -> bool:
         if isinstance(failure, OverloadedError):
-            return not self._accepted and failure.code in _REFUSED_AT_THE_DOOR
+            throttled = failure.status == HTTPStatus.TOO_MANY_REQUESTS
+            return not self._accepted and (throttled or failure.code in _REFUSED_AT_THE_DOOR)
         return isinstance(failure, _NOT_SENT)
 
     def _worth_retrying(self, failure: Exception) -> bool:

@@ -36,7 +36,9 @@ _LONGEST_WAIT = 300.0 + 120.0
 _LONGEST_RUN = 3600.0
 
 _TEXT_EVENTS: dict[str, Callable[[bytes], Any]] = {
-    name: partial(decode, Output, stream=name) for name in ("stdout", "stderr")
+    "stdout": partial(decode, Output, stream="stdout"),
+    "stderr": partial(decode, Output, stream="stderr"),
+    "omitted": lambda _: Output(stream="notice", text="[Output was left out of this stream.]\n"),
 }
 
 

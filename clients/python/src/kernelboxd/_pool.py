@@ -112,4 +112,4 @@ def _close_idle() -> None:
 if hasattr(
     os, "register_at_fork"
 ):  # a child on its parent's sockets would get its parent's replies
-    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_close_idle)

@@ -4,9 +4,10 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import TypeVar
 
 from . import _calls
@@ -15,6 +16,7 @@ from ._calls import Call, Cancel
 from ._endpoint import Target
 from ._errors import KernelBoxError, NotFoundError, from_problem
 from ._pool import alease, lease
+from ._upload import Upload
 
 T = TypeVar("T")
 
@@ -31,6 +33,13 @@ def send(target: Target, call: Call[T]) -> T:
 
 
 async def asend(target: Target, call: Call[T]) -> T:
+    if isinstance(call.body, Upload):
+        # The daemon may refuse a file without reading it. When a write fails, asyncio discards
+        # that answer with the socket, where a blocking socket can still read it.
+        try:
+            return await _in_thread(partial(send, target, call))
+        finally:
+            call.body.abandoned = True
     (result,) = [item async for item in astream(target, call)]
     return result
 
@@ -42,9 +51,7 @@ def stream(target: Target, call: Call[T]) -> Generator[T, None, None]:
             try:
                 with (
                     lease(target.endpoint) as transport,
-                    closing(
-                        transport.handle_request(attempts.request(asynchronous=False))
-                    ) as response,
+                    closing(transport.handle_request(attempts.request())) as response,
                 ):
                     if not attempts.accepted(response):
                         raise from_problem(response.read(), response.status_code)
@@ -69,9 +76,7 @@ async def astream(target: Target, call: Call[T]) -> AsyncGenerator[T, None]:
         while True:
             try:
                 async with alease(target.endpoint) as transport:
-                    response = await transport.handle_async_request(
-                        attempts.request(asynchronous=True)
-                    )
+                    response = await transport.handle_async_request(attempts.request())
                     if not attempts.accepted(response):
                         raise from_problem(await response.aread(), response.status_code)
                     async for chunk in response.aiter_raw():
@@ -85,7 +90,7 @@ async def astream(target: Target, call: Call[T]) -> AsyncGenerator[T, None]:
         raise
     except BaseException:  # a cancelled task or an abandoned stream
         if call.cancel:
-            await _acancel(target, call.cancel)
+            await _in_thread(partial(_cancel, target, call.cancel))
         raise
     for item in last:
         yield item
@@ -109,9 +114,10 @@ def _cancel(target: Target, cancel: Cancel) -> None:
             return
 
 
-async def _acancel(target: Target, cancel: Cancel) -> None:
-    # A thread of its own finishes even if the task is cancelled again or the loop is shutting down.
-    executor = ThreadPoolExecutor(1, "kernelboxd-cancel")
-    done = asyncio.wrap_future(executor.submit(_cancel, target, cancel))
+async def _in_thread(work: Callable[[], T]) -> T:
+    """Use a thread of its own, which starts at once and finishes even if the loop shuts down."""
+    executor = ThreadPoolExecutor(1, "kernelboxd")
+    done = asyncio.wrap_future(executor.submit(work))
     executor.shutdown(wait=False)
-    await asyncio.shield(done)
+    done.add_done_callback(lambda _: done.cancelled() or done.exception())  # may go unawaited
+    return await asyncio.shield(done)

@@ -39,7 +39,7 @@ class Session:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Output:
-    """A piece of streamed text. ``stream`` is stdout or stderr."""
+    """A piece of streamed text. ``stream`` is stdout, stderr, or notice where some is left out."""
 
     stream: str
     text: str
@@ -142,6 +142,7 @@ class CommandResult:
     truncated: bool = False
     timed_out: bool = False
     cancelled: bool = False
+    disk_full: bool = False
     duration_ms: float = 0
 
 

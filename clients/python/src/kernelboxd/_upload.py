@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import IO, Any
 
 Source = bytes | IO[bytes] | Iterable[bytes]
@@ -11,47 +11,45 @@ _CHUNK = 256 * 1024
 
 
 class Upload:
-    def __init__(self, source: Source | AsyncIterable[bytes]) -> None:
-        if isinstance(source, (str, io.TextIOBase)) or not isinstance(
-            source, (Iterable, AsyncIterable)
-        ):
+    def __init__(self, source: Source) -> None:
+        if isinstance(source, (str, io.TextIOBase)) or not isinstance(source, Iterable):
             raise TypeError(f"Upload bytes, a binary file or chunks, not {type(source).__name__}.")
-        self._source: Any = source
-        if isinstance(source, (bytes, bytearray, memoryview)):
-            self._source = io.BytesIO(source)
-        self._is_file = hasattr(self._source, "read") and not isinstance(source, AsyncIterable)
+        file: Any = (
+            io.BytesIO(source) if isinstance(source, (bytes, bytearray, memoryview)) else source
+        )
+        self._source = file
         self._begun = False
         self._start: int | None = None
+        self.abandoned = False  # set from another thread
         self.headers = {"Content-Type": "application/octet-stream"}
-        file: Any = self._source
-        if self._is_file and hasattr(file, "seekable") and file.seekable():
+        if hasattr(file, "seekable") and file.seekable():
             self._start = file.tell()
             # With a length, the daemon can refuse a file that is too large before it is sent.
             self.headers["Content-Length"] = str(file.seek(0, io.SEEK_END) - self._start)
 
     @property
     def can_restart(self) -> bool:
-        return self._start is not None or not self._begun
+        return not self.abandoned and (self._start is not None or not self._begun)
 
     def chunks(self) -> Iterator[bytes]:
         self._begun = True
-        if not self._is_file:
-            yield from self._source
-            return
+        source = self._source
         if self._start is not None:
-            self._source.seek(self._start)
-        while chunk := self._source.read(_CHUNK):
+            source.seek(self._start)
+        pieces = iter(lambda: source.read(_CHUNK), b"") if hasattr(source, "read") else iter(source)
+        while not self.abandoned:
+            if (chunk := next(pieces, None)) is None:
+                return
             yield chunk
+        raise asyncio.CancelledError  # to return would pass a part of the file off as the whole
 
-    async def achunks(self) -> AsyncIterator[bytes]:
-        if isinstance(self._source, AsyncIterable):
-            self._begun = True
-            async for chunk in self._source:
-                yield chunk
-        elif isinstance(self._source, io.BytesIO):
-            for chunk in self.chunks():
-                yield chunk
-        else:  # may block
-            chunks = self.chunks()
-            while (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
-                yield chunk
+
+def from_loop(source: AsyncIterable[bytes], loop: asyncio.AbstractEventLoop) -> Iterator[bytes]:
+    """Let another thread read chunks that belong to an event loop."""
+    chunks = aiter(source)
+
+    async def pull() -> bytes | None:
+        return await anext(chunks, None)
+
+    while (chunk := asyncio.run_coroutine_threadsafe(pull(), loop).result()) is not None:
+        yield chunk

@@ -199,6 +199,8 @@ def _ran(result: CommandResult) -> ExecuteResponse:
         )
     elif result.cancelled:
         output += "\n[The command was cancelled.]"
+    elif result.disk_full:
+        output += "\n[The command was stopped: the disk is full. Delete some files.]"
     return ExecuteResponse(output, exit_code, result.truncated)
 
 
