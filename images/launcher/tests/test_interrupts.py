@@ -82,16 +82,18 @@ def ring(*_):
     if listening: raise TimeoutError
 listening = False
 signal.signal(signal.SIGALRM, ring)
-for _ in range(200):
+rings = 0
+while rings < 200:
     try:
         try:
             listening = True
             signal.setitimer(signal.ITIMER_REAL, 0.0005)
-            while True: get_ipython().display_pub.clear_output()
+            # Bounded, because Python drops an exception that lands in a finalizer.
+            for n in range(99): get_ipython().display_pub.clear_output()
         finally: listening = False
-    except TimeoutError: pass
-print('done')""")
-    assert cell.stdout == "done\n"
+    except TimeoutError: rings += 1
+rings""")
+    assert cell.result == "200"
 
 
 def test_a_forgotten_alarm_does_not_end_the_kernel(kernel):
