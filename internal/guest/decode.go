@@ -78,7 +78,7 @@ func (r *Reply) valid() bool {
 		r.Usage.Memory >= 0 && r.Usage.Disk >= 0 && r.Usage.PIDs >= 0 &&
 		(r.File == FileInfo{} || r.File.valid()) &&
 		len(r.Listing.Path) <= MaxPath && all(r.Listing.Entries, FileInfo.valid) &&
-		isExitCode(r.Result.ExitCode)
+		isExitCode(r.Result.ExitCode) && r.Plan.valid()
 }
 
 func (e *Exit) valid() bool {

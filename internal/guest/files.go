@@ -68,7 +68,7 @@ func sendBody(call *call, r io.Reader) (readErr, writeErr error) {
 	buf := make([]byte, wire.HeaderSize+wire.ChunkSize)
 	for {
 		n, err := r.Read(buf[wire.HeaderSize:])
-		if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure, not the end
+		if err != nil && err != io.EOF { // a wrapped EOF is a failure, not the end
 			return err, nil
 		}
 		frames := wire.Seal(wire.Data, buf[:wire.HeaderSize+n])

@@ -19,7 +19,7 @@ func (c *Client) KillKernel(ctx context.Context, id string, reason StopReason) e
 	return err
 }
 
-// DialKernel connects to a kernel's shell, control, stdin or iopub socket. ctx
+// DialKernel connects to a kernel's shell, control, stdin, iopub or state socket. ctx
 // bounds only the dial.
 func (c *Client) DialKernel(ctx context.Context, id, channel string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

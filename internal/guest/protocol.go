@@ -97,6 +97,7 @@ type Reply struct {
 	File    FileInfo      `json:"file,omitzero"`
 	Listing Listing       `json:"listing,omitzero"`
 	Result  CommandResult `json:"result,omitzero"`
+	Plan    ArchivePlan   `json:"plan,omitzero"`
 }
 
 // Notice is one frame of the events stream.

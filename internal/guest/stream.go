@@ -108,7 +108,7 @@ func (s *stream) closeAndDrain() {
 // call is a stream that is watched, and closed when its context ends.
 type call struct {
 	*stream
-	ctx     context.Context //nolint:containedctx // a download outlives the method that began it
+	ctx     context.Context // a download outlives the method that began it
 	release func()
 }
 

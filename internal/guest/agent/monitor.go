@@ -20,6 +20,8 @@ const (
 	relayPIDs   = 12 // the engine's own helper has several threads
 	kernelPIDs  = 16
 	commandPIDs = 4
+	// With this many a relay may still start, so a kernel is not killed for more.
+	leastRelayPIDs = 5
 )
 
 // monitor undoes what a sandbox does to itself.
@@ -36,7 +38,7 @@ func (a *agent) monitor() {
 		a.mu.Unlock()
 		if session != nil {
 			session.relay.resume()
-		} else if !a.makeRoom(relayPIDs) {
+		} else if !a.makeRoom(relayPIDs) && a.lacking(leastRelayPIDs) > 0 {
 			a.killLargestKernel()
 		}
 		select {

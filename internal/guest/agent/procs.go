@@ -68,7 +68,7 @@ func readSmall(path string) []byte {
 	if err != nil {
 		return nil
 	}
-	defer unix.Close(fd) //nolint:errcheck // only read
+	defer unix.Close(fd)
 	var buf [4096]byte
 	n, _ := unix.Read(fd, buf[:])
 	return bytes.Clone(buf[:max(n, 0)])

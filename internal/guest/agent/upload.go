@@ -9,8 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +22,7 @@ import (
 
 const (
 	uploadPrefix = ".kernelbox-upload-"
+	largeUpload  = 4 << 20
 	maxSymlinks  = 40
 	outputsDir   = home + "/.outputs"
 	maxOutputs   = 64 << 20
@@ -74,6 +77,9 @@ func (a *agent) receive(stream io.ReadWriter, path string, limited bool) (guest.
 		return guest.FileInfo{}, fileError(path, err)
 	}
 	a.changes.account(u.target, &u.stat)
+	if u.stat.Size > largeUpload {
+		time.AfterFunc(time.Second, debug.FreeOSMemory) // an idle guest would keep the stream's buffers for minutes
+	}
 	return describe(path, &u.stat), nil
 }
 

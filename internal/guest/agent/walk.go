@@ -25,7 +25,7 @@ func eachName(parent int, path string, visit func(dir int, name string) (more bo
 	if err != nil {
 		return
 	}
-	defer unix.Close(dir) //nolint:errcheck // only read
+	defer unix.Close(dir)
 	for {
 		buf := direntBuffers.Get().(*[8 << 10]byte)
 		n, err := unix.ReadDirent(dir, buf[:])

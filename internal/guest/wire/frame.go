@@ -37,7 +37,7 @@ const (
 
 // Seal fills in the header of a frame, whose body starts at HeaderSize.
 func Seal(kind Kind, frame []byte) []byte {
-	binary.BigEndian.PutUint32(frame, uint32(kind)<<24|uint32(len(frame)-HeaderSize)) //nolint:gosec // at most MaxBody
+	binary.BigEndian.PutUint32(frame, uint32(kind)<<24|uint32(len(frame)-HeaderSize))
 	return frame
 }
 
