@@ -19,7 +19,7 @@ import (
 
 // childNiceness keeps the guest and the relay responsive beside busy loops. It
 // weighs only within the sandbox's own cgroup.
-const childNiceness = 10
+const childNiceness = 19
 
 // children starts processes, and reaps them and every orphan.
 type children struct {
