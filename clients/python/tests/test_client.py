@@ -98,19 +98,23 @@ def test_variables(client, session):
 
 
 def test_session_life(client, new_session):
-    options = SessionOptions(env={"TOKEN": "t"}, labels={"run": new_session, "a": "b=&"}, ttl=900)
+    options = SessionOptions(
+        env={"TOKEN": "t"}, labels={"run": new_session, "a": "b=&"}, ttl=900, idle_ttl=800
+    )
     made = client.ensure_session(new_session, options=options)
     assert (made.id, made.labels, made.ttl) == (new_session, options.labels, 900)
     assert abs(made.created_at - datetime.now(timezone.utc)) < timedelta(minutes=10)
+    assert made.idle_ttl == 800
     assert made.expires_at > made.created_at
     assert client.execute(new_session, "import os; os.environ['TOKEN']").result == "'t'"
     assert [s.id for s in client.list_sessions(labels=options.labels)] == [new_session]
     assert list(client.list_sessions(labels=options.labels, status="expired")) == []
 
     assert client.restart(new_session).generation > made.generation
-    assert client.execute(new_session, "os").error.name == "NameError"
+    assert client.execute(new_session, "os", observe=True).error.name == "NameError"
     history = sorted(client.executions(new_session), key=lambda execution: execution.number)
     assert [(e.code[:9], e.status) for e in history] == [("import os", "ok"), ("os", "error")]
+    assert client.execute(new_session, "1").text.startswith("NOTICE:")
 
     assert client.delete_sessions(labels={"run": new_session}) == 1
     client.delete_session(new_session)

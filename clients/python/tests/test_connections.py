@@ -35,7 +35,10 @@ def assert_was_interrupted(daemon, session, name):
     assert (reply.status, reply.replayed) == ("interrupted", True)
 
 
-def test_ctrl_c_stops_the_cell(client, daemon, session, name):
+def test_ctrl_c_stops_the_cell(client, daemon, session, name, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored under `&`
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def press():
         wait_started(daemon, session, name)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

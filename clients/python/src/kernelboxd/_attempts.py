@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 
@@ -29,6 +30,8 @@ _GATEWAY_STATUSES = (
 )
 # Like a 429, this comes before any work starts. The daemon's other 503s can come mid-command.
 _REFUSED_AT_THE_DOOR = ("at_capacity",)
+
+_parse_url = lru_cache(maxsize=1024)(httpx.URL)  # a tenth of the client's work on a cell
 
 
 class Attempts:
@@ -66,7 +69,7 @@ class Attempts:
             "read": call.read_timeout,
             "write": call.read_timeout,
         }
-        url = self._endpoint.url + call.path
+        url = _parse_url(self._endpoint.url + call.path)
         return httpx.Request(
             call.method, url, headers=headers, content=content, extensions={"timeout": timeout}
         )

@@ -33,8 +33,8 @@ class Session:
     created_at: datetime
     last_used_at: datetime
     expires_at: datetime | None = None
-    ttl: float = 0
-    idle_ttl: float = 0
+    ttl: float | None = None
+    idle_ttl: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
