@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/internal/checkpoint"
 	"github.com/kernelboxd/kernelboxd/internal/guest"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 	"github.com/kernelboxd/kernelboxd/internal/store"
@@ -63,6 +64,15 @@ var sessionErrors = []struct {
 }{
 	{session.ErrNotFound, http.StatusNotFound, "session_not_found", "Running a cell creates one."},
 	{session.ErrExpired, http.StatusConflict, "session_expired", "Running a cell starts it afresh."},
+	{session.ErrHibernated, http.StatusConflict, "session_hibernated", "A cell, a command or a file call wakes it."},
+	{session.ErrExists, http.StatusConflict, "session_exists", "Delete it first, or choose another id."},
+	{session.ErrBusy, http.StatusConflict, "session_busy", "Wait for its commands and transfers to end."},
+	{session.ErrCheckpointsOff, http.StatusConflict, "checkpoints_disabled", "The operator sets --checkpoint-store."},
+	{session.ErrNoCheckpoint, http.StatusNotFound, "checkpoint_not_found", "Old ones are collected."},
+	{session.ErrCollected, http.StatusGone, "checkpoint_collected", ""},
+	{session.ErrMoreAncestors, http.StatusConflict, "more_ancestors_needed", "Send more of them."},
+	{checkpoint.ErrTooLarge, http.StatusRequestEntityTooLarge, "checkpoint_too_large", ""},
+	{session.ErrCheckpointFailed, http.StatusConflict, "checkpoint_failed", ""},
 	{session.ErrConflict, http.StatusConflict, "session_conflict", ""},
 	{session.ErrKeyReused, http.StatusConflict, "idempotency_conflict", ""},
 	{session.ErrProfileNotAllowed, http.StatusForbidden, "profile_not_allowed", ""},
@@ -74,6 +84,20 @@ var sessionErrors = []struct {
 	{session.ErrMoved, http.StatusServiceUnavailable, "owner_unavailable", "Try again."},
 	{session.ErrSandbox, http.StatusServiceUnavailable, "sandbox_unavailable", `If this goes on, run "kernelboxd doctor".`},
 }
+
+// The causes of these name the operator's paths and hosts, so they go only to the log.
+var backendProblems = []struct {
+	err     error
+	problem *Problem
+}{
+	{container.ErrUnavailable, NewProblem(http.StatusServiceUnavailable, "engine_unavailable", "The Docker engine is not answering. "+nothingRemoved)},
+	{checkpoint.ErrUnavailable, NewProblem(http.StatusServiceUnavailable, "checkpoint_store_unavailable", "The checkpoint store is not answering. "+nothingRemoved)},
+	{checkpoint.ErrFull, NewProblem(http.StatusInsufficientStorage, "disk_full", "The checkpoint store is full. The session and its earlier checkpoints are as they were.")},
+	{checkpoint.ErrCorrupt, NewProblem(http.StatusConflict, "checkpoint_corrupt", "The checkpoint is damaged, and the session is as it was. Choose another.")},
+	{checkpoint.ErrVersion, NewProblem(http.StatusConflict, "checkpoint_corrupt", "A later release wrote the checkpoint. Upgrade this daemon.")},
+}
+
+const nothingRemoved = "Nothing was removed, and service resumes when it is back."
 
 var guestStatuses = map[string]int{
 	guest.CodeFileNotFound:      http.StatusNotFound,
@@ -114,11 +138,12 @@ func classify(err error) *Problem {
 	}
 	if down, ok := errors.AsType[*store.UnavailableError](err); ok {
 		return NewProblem(http.StatusServiceUnavailable, "store_unavailable",
-			"%s, the session store, is not answering. Nothing was removed, and service resumes when it is back.", capitalized(down.Backend))
+			"%s, the session store, is not answering. "+nothingRemoved, capitalized(down.Backend))
 	}
-	if errors.Is(err, container.ErrUnavailable) {
-		return NewProblem(http.StatusServiceUnavailable, "engine_unavailable",
-			"The Docker engine is not answering. Nothing was removed, and service resumes when it is back.")
+	for _, known := range backendProblems {
+		if errors.Is(err, known.err) {
+			return known.problem
+		}
 	}
 	for _, known := range sessionErrors {
 		if errors.Is(err, known.err) {

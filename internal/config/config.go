@@ -48,6 +48,11 @@ type Config struct {
 	MaxDisplayBytes       int64
 	MaxCommandOutputBytes int64
 
+	CheckpointStore    string // as it was given; OpenCheckpoints reads it
+	CheckpointDelay    time.Duration
+	MaxCheckpoints     int
+	MaxCheckpointBytes int64
+
 	BuildNetwork  string
 	CABundle      string // an absolute path, or empty
 	PipIndexURL   string

@@ -60,6 +60,7 @@ func TestDefaults(t *testing.T) {
 		IdleTTL: 30 * time.Minute, Retention: 168 * time.Hour, LeaseTTL: 10 * time.Second, ReapInterval: 30 * time.Second,
 		MaxOutputChars: 10000, MaxQueue: 64, MaxCodeBytes: 1 << 20, MaxUploadBytes: 1 << 30, MaxStreamBytes: 1 << 20,
 		MaxDisplayBytes: 16 << 20, MaxCommandOutputBytes: 8 << 20, LogFormat: "text", LogLevel: "info",
+		CheckpointDelay: 5 * time.Second, MaxCheckpoints: 64, MaxCheckpointBytes: 4 << 30,
 		Profiles: map[string]Profile{"default": {
 			Pool:   2,
 			Limits: container.Limits{Memory: 1 << 30, CPUs: 1, PIDs: 256, Disk: 2 << 30},
@@ -85,7 +86,7 @@ func TestFlagBeatsEnvironmentBeatsFile(t *testing.T) {
 
 func TestEachSettingWorksFromEachSource(t *testing.T) {
 	samples := map[string]string{
-		"listen": ":1", "data-dir": "/d", "ca-bundle": "/d", "redis-url": "redis://h", "volume-option": "a=b",
+		"listen": ":1", "checkpoint-store": "off", "data-dir": "/d", "ca-bundle": "/d", "redis-url": "redis://h", "volume-option": "a=b",
 		"log-format": "json", "log-level": "warn", "memory": "3g", "disk": "3g", "allow-host": "pypi", "allow-private-host": "h",
 		"advertise-url": "http://h", "allow-origin": "http://h", "pip-index-url": "http://h", "upstream-proxy": "http://h",
 	}

@@ -77,7 +77,7 @@ var daemonSettings = []setting[Config]{
 		func(c *Config) target { return one(&c.IdleTTL, duration(time.Millisecond)) },
 	},
 	{
-		declaration{name: "retention", def: "168h", usage: "keep an unused session's record for this `duration`; 0 is for ever"},
+		declaration{name: "retention", def: "168h", usage: "keep an unused session's record and checkpoints for this `duration`; 0 is for ever"},
 		func(c *Config) target { return one(&c.Retention, duration(0)) },
 	},
 	{
@@ -119,6 +119,22 @@ var daemonSettings = []setting[Config]{
 	{
 		declaration{name: "max-command-output-bytes", def: "8m", usage: "the largest `size` of a command's output"},
 		func(c *Config) target { return one(&c.MaxCommandOutputBytes, size(kib)) },
+	},
+	{
+		declaration{name: "checkpoint-store", secret: true, usage: "the `location` of checkpoints: an absolute directory, s3://BUCKET/PREFIX, or off (default: in the data directory)"},
+		func(c *Config) target { return one(&c.CheckpointStore, optional(checkpointLocation)) },
+	},
+	{
+		declaration{name: "checkpoint-delay", def: "5s", usage: "save a session once it has been quiet for this `duration`"},
+		func(c *Config) target { return one(&c.CheckpointDelay, duration(0)) },
+	},
+	{
+		declaration{name: "max-checkpoints", def: "64", usage: "the `number` of checkpoints kept for one session"},
+		func(c *Config) target { return one(&c.MaxCheckpoints, integer(2)) },
+	},
+	{
+		declaration{name: "max-checkpoint-bytes", def: "4g", usage: "the largest `size` of a checkpoint, before compression"},
+		func(c *Config) target { return one(&c.MaxCheckpointBytes, size(kib)) },
 	},
 	{
 		declaration{name: "build-network", usage: "the Docker `network` that image builds use, such as host"},

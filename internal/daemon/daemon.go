@@ -50,6 +50,13 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 	if err != nil {
 		return nil, err
 	}
+	checkpoints, err := cfg.OpenCheckpoints()
+	if err != nil {
+		return nil, err
+	}
+	if err := checkStore(ctx, options.Store); err != nil {
+		return nil, err
+	}
 	d := &Daemon{}
 	if d.runtime, err = docker.New(docker.Options{Deployment: cfg.Deployment, VolumeDriver: cfg.VolumeDriver, VolumeOptions: cfg.VolumeOptions}); err != nil {
 		return nil, err
@@ -71,12 +78,18 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 	}
 
 	d.sessions = session.NewManager(session.Config{
-		Runtime:      d.runtime,
-		Store:        options.Store,
-		Replica:      replicaAt(cfg, options.Address),
-		Proxy:        proxy,
-		Profiles:     profiles,
-		Log:          log,
+		Runtime:  d.runtime,
+		Store:    options.Store,
+		Replica:  replicaAt(cfg, options.Address),
+		Proxy:    proxy,
+		Profiles: profiles,
+		Log:      log,
+
+		Checkpoints:        checkpoints,
+		CheckpointDelay:    cfg.CheckpointDelay,
+		MaxCheckpoints:     cfg.MaxCheckpoints,
+		MaxCheckpointBytes: cfg.MaxCheckpointBytes,
+
 		OutputLimits: format.Limits{Stream: int(cfg.MaxStreamBytes), Displays: int(cfg.MaxDisplayBytes)},
 		MaxSessions:  d.maxSessions(ctx, cfg, log),
 		MaxQueue:     cfg.MaxQueue,
@@ -93,6 +106,15 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 		log.Info("clients on this machine read the operator's key from a file", "path", cfg.KeyPath())
 	}
 	return d, nil
+}
+
+// checkStore refuses a wrong password or a later format at once. An outage may pass, so it does not count.
+func checkStore(ctx context.Context, sessions store.Store) error {
+	_, err := sessions.ID(ctx)
+	if _, down := errors.AsType[*store.UnavailableError](err); err != nil && !down {
+		return fmt.Errorf("open the session store: %w", err)
+	}
+	return nil
 }
 
 func newServer(options *Options, sessions *session.Manager) *api.Server {

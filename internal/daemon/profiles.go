@@ -50,7 +50,7 @@ func (d *Daemon) profiles(cfg *config.Config) (map[string]*session.Profile, erro
 // pipEnv points pip at the operator's index. With one retry, pip shows why the
 // proxy refused a host and gives up at once; with none it shows nothing.
 func pipEnv(indexURL string) map[string]string {
-	env := map[string]string{"PIP_RETRIES": "1"}
+	env := map[string]string{"PIP_RETRIES": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 	if index, err := url.Parse(indexURL); err == nil && index.Host != "" {
 		env["PIP_INDEX_URL"] = indexURL
 		if index.Scheme == "http" {

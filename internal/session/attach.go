@@ -36,10 +36,8 @@ func (s *session) attach() (*sandbox, error) {
 	record, box := s.record, s.box
 	s.mu.Unlock()
 	switch {
-	case !exists(&record):
-		return nil, ErrNotFound
 	case record.Sandbox == nil:
-		return nil, ErrExpired
+		return nil, whyNoSandbox(&record)
 	case box != nil && box.connected():
 		return box, nil
 	}
@@ -63,6 +61,17 @@ func (s *session) attach() (*sandbox, error) {
 	default:
 		s.log.Warn("the sandbox does not answer", "err", err)
 		return s.revive(causeSandboxStuck)
+	}
+}
+
+func whyNoSandbox(record *store.Record) error {
+	switch {
+	case !exists(record):
+		return ErrNotFound
+	case record.Hibernated:
+		return ErrHibernated
+	default:
+		return ErrExpired
 	}
 }
 
@@ -102,7 +111,7 @@ func (s *session) revive(cause string) (*sandbox, error) {
 	s.disconnect()
 	record := s.snapshot()
 	if record.Sandbox == nil {
-		return nil, ErrExpired
+		return nil, whyNoSandbox(&record)
 	}
 	spec, err := m.spec(ctx, record.Sandbox)
 	if err != nil {
@@ -113,7 +122,8 @@ func (s *session) revive(cause string) (*sandbox, error) {
 		if err := s.end(ctx, cause); err != nil {
 			return nil, err
 		}
-		return nil, ErrExpired
+		record = s.snapshot()
+		return nil, whyNoSandbox(&record)
 	}
 	if err != nil {
 		return nil, sandboxError("restart it", err)

@@ -25,11 +25,14 @@ const lastWordsTimeout = 2 * time.Second
 // cell is code that is in the kernel, or about to be.
 type cell struct {
 	store.Running
-	source   string
-	language Language
-	code     string
-	request  func(*kernel.Kernel) (*jupyterproto.Message, error)
-	onOutput func(Output)
+	source     string
+	language   Language
+	code       string
+	request    func(*kernel.Kernel) (*jupyterproto.Message, error)
+	onOutput   func(Output)
+	step       *Step
+	checkpoint bool // take one before replying
+	rewound    bool // the session was moved for it
 
 	run     string // the kernel process that it runs in
 	limits  container.Limits
@@ -113,7 +116,7 @@ func (s *session) settle(ctx context.Context, c *cell, live *flight) (ending, er
 		}
 	}
 	switch {
-	case isAny(err, guest.ErrUnknownCell, ErrExpired):
+	case isAny(err, guest.ErrUnknownCell, ErrExpired, ErrHibernated):
 		reason, _ := stopReason(ctx)
 		return ending{Outcome: guest.Outcome{Stopped: reason}}, nil
 	case err != nil:

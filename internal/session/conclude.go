@@ -36,12 +36,18 @@ func (s *session) conclude(j *job, c *cell, end ending, left error) error {
 	default:
 		v = s.judge(c, &end)
 	}
+	duration := time.Since(c.StartedAt)
+	if end.recorded {
+		duration = end.Duration
+	}
+	var taken *Checkpoint
+	if c.checkpoint && v.status != StatusAborted {
+		taken = s.checkpointAfter(&v)
+	}
 	reply := s.render(c, &v)
+	reply.Checkpoint, reply.DurationMS = taken, duration.Milliseconds()
 	for _, file := range end.Files {
 		reply.Files = append(reply.Files, ChangedFile(file))
-	}
-	if end.recorded {
-		reply.DurationMS = end.Duration.Milliseconds()
 	}
 	j.reply = reply
 	s.finish(j, c, &v)
@@ -71,12 +77,13 @@ func (s *session) leaveRunning(j *job, c *cell, cause error) error {
 // judgeAborted leaves the notice to the next reply, which is the first from the new kernel.
 func (s *session) judgeAborted(c *cell, abort *abortError) verdict {
 	s.noteLoss(c.run, abort.cause)
-	left := variablesLost
-	if s.snapshot().Sandbox == nil {
-		left = allLost
+	record := s.snapshot()
+	state := StateLost
+	if record.Hibernated {
+		state = StateRestored
 	}
-	return verdict{status: StatusAborted, state: StateLost, failure: &format.Error{
-		Name: errorAborted, Value: abort.cause + " The cell was stopped. " + left,
+	return verdict{status: StatusAborted, state: state, failure: &format.Error{
+		Name: errorAborted, Value: abort.cause + " The cell was stopped. " + inBrief(&record),
 	}}
 }
 
@@ -86,20 +93,21 @@ func (s *session) judge(c *cell, end *ending) verdict {
 		cause = exitCause(end.Exit, end.Exit.Run, c.limits)
 		s.noteLoss(c.run, cause)
 	}
-	v := verdict{state: StateKept}
+	s.recoverNow()
+	var v verdict
 	s.mu.Lock()
 	record := s.record
 	if c.forModel() {
 		v.remarks, s.remarks = s.remarks, nil
 	}
 	s.mu.Unlock()
-	if v.notice = record.Notice; v.notice != nil {
-		v.state = StateLost
+	if v.notice, v.state = record.Notice, stateAfter(record.Notice); v.notice == nil && c.rewound {
+		v.state = StateRewound
 	}
 	survived := record.Sandbox != nil && c.run != "" && record.Sandbox.KernelRun == c.run
 	left := allKept
 	if !survived {
-		left = whatIsLeft(&store.Notice{FilesLost: record.Sandbox == nil})
+		left = inBrief(&record)
 		if cause == "" && v.notice != nil {
 			cause = v.notice.Cause
 		}
@@ -124,6 +132,27 @@ func (s *session) judge(c *cell, end *ending) verdict {
 	}
 	v.remarks = append(v.remarks, c.limitRemarks(end)...)
 	return v
+}
+
+// recoverNow brings the variables back before the reply, so that it can say just what is left.
+func (s *session) recoverNow() {
+	record := s.snapshot()
+	if record.Sandbox == nil || record.Sandbox.KernelRun != "" || record.Saved.Head == "" || record.Saved.FilesOnly {
+		return
+	}
+	if box, err := s.existing(s.ctx); err == nil {
+		_, _ = s.kernelOf(s.ctx, box) // the next call tries again, and reports
+	}
+}
+
+// checkpointAfter takes the checkpoint that a call asked for, or says why not.
+func (s *session) checkpointAfter(v *verdict) *Checkpoint {
+	taken, err := s.takeCheckpoint(s.ctx, kindManual)
+	if err != nil {
+		v.remarks = append(v.remarks, "No checkpoint was taken: "+describeFailure(err)+".")
+		return nil
+	}
+	return new(taken.describe())
 }
 
 func (c *cell) forModel() bool { return c.source == sourceAPI && !c.Observe }
@@ -167,7 +196,6 @@ func (c *cell) limitRemarks(end *ending) []string {
 }
 
 func (s *session) render(c *cell, v *verdict) *Reply {
-	duration := time.Since(c.StartedAt)
 	notice := v.remarks
 	if v.notice != nil {
 		notice = append([]string{v.notice.Cause, whatIsLeft(v.notice)}, notice...)
@@ -185,7 +213,7 @@ func (s *session) render(c *cell, v *verdict) *Reply {
 		}
 	}
 	reply := newReply(v.status, v.state, c.outputs.render(v.failure, options))
-	reply.Generation, reply.ExecutionID, reply.DurationMS = generation, c.ExecutionID, duration.Milliseconds()
+	reply.Generation, reply.ExecutionID = generation, c.ExecutionID
 	return reply
 }
 

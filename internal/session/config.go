@@ -2,11 +2,12 @@
 // the order they arrive.
 //
 // A replica holds a session in memory exactly while it holds the session's
-// lease: during a request, and for as long as the session has a sandbox. Three
+// lease: during a request, and for as long as the session has a sandbox. Four
 // things guard a session, and are taken in this order:
 //
 //   - its queue, for whatever needs the kernel to itself;
 //   - its life lock, while its sandbox is made, repaired or removed;
+//   - its saving lock, while a checkpoint is taken, loaded or collected;
 //   - its write lock, while its record is saved.
 package session
 
@@ -18,6 +19,7 @@ import (
 
 	"github.com/kernelboxd/kernelboxd/container"
 	"github.com/kernelboxd/kernelboxd/format"
+	"github.com/kernelboxd/kernelboxd/internal/checkpoint"
 	"github.com/kernelboxd/kernelboxd/internal/egress"
 	"github.com/kernelboxd/kernelboxd/internal/store"
 )
@@ -33,7 +35,7 @@ type Runtime interface {
 	DiskUsage(ctx context.Context) (map[string]int64, error)
 }
 
-// Config is what a [Manager] is made from. Every field is required.
+// Config is what a [Manager] is made from.
 type Config struct {
 	Runtime  Runtime
 	Store    store.Store
@@ -42,12 +44,17 @@ type Config struct {
 	Profiles map[string]*Profile
 	Log      *slog.Logger
 
+	Checkpoints        *checkpoint.Store // nil turns them off
+	CheckpointDelay    time.Duration     // how long a session is quiet before it is saved
+	MaxCheckpoints     int               // of one session
+	MaxCheckpointBytes int64
+
 	OutputLimits format.Limits
 	MaxSessions  int // live sandboxes on this replica
 	MaxQueue     int // waiting calls in one session
 	QueueTimeout time.Duration
 	MaxTimeout   time.Duration
-	IdleTTL      time.Duration // unless the session sets its own; 0 is never
+	IdleTTL      time.Duration // unless the session sets its own
 	Retention    time.Duration // 0 is for ever
 	LeaseTTL     time.Duration
 	ReapInterval time.Duration

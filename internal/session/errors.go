@@ -11,6 +11,9 @@ import (
 var (
 	ErrNotFound          = errors.New("there is no session with this id")
 	ErrExpired           = errors.New("the session has expired")
+	ErrHibernated        = errors.New("the session is hibernated")
+	ErrExists            = errors.New("a session with that id exists already")
+	ErrBusy              = errors.New("the session is in use")
 	ErrConflict          = errors.New("the session is live with other settings")
 	ErrKeyReused         = errors.New("this idempotency key was used for other code")
 	ErrProfileNotAllowed = errors.New("the profile is not allowed")
@@ -21,6 +24,15 @@ var (
 	ErrSandbox           = errors.New("the sandbox is unavailable")
 	ErrDraining          = errors.New("the daemon is shutting down")
 	ErrMoved             = errors.New("another replica has taken the session over")
+)
+
+// Errors of checkpoints, beside those of package checkpoint.
+var (
+	ErrCheckpointsOff   = errors.New("checkpoints are turned off")
+	ErrCheckpointFailed = errors.New("the checkpoint failed, and the session is as it was")
+	ErrNoCheckpoint     = errors.New("the session has no such checkpoint")
+	ErrCollected        = errors.New("the state at that point of the conversation is no longer kept")
+	ErrMoreAncestors    = errors.New("none of the step's parents is known")
 )
 
 // Why a job's context ended, if not for one of the reasons above.

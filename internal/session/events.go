@@ -11,12 +11,17 @@ import (
 
 // The types of an [Event].
 const (
-	EventStarted     = "session.started"
-	EventExpired     = "session.expired"
-	EventDeleted     = "session.deleted"
-	EventKernelLost  = "kernel.lost"
-	EventCellStarted = "execution.started"
-	EventCellEnded   = "execution.ended"
+	EventStarted          = "session.started"
+	EventExpired          = "session.expired"
+	EventHibernated       = "session.hibernated"
+	EventWoken            = "session.woken"
+	EventRestored         = "session.restored"
+	EventCheckpointed     = "checkpoint.taken"
+	EventCheckpointFailed = "checkpoint.failed"
+	EventDeleted          = "session.deleted"
+	EventKernelLost       = "kernel.lost"
+	EventCellStarted      = "execution.started"
+	EventCellEnded        = "execution.ended"
 	// EventGap stands for events that are no longer held. List the sessions again.
 	EventGap = "events.missed"
 )

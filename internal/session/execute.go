@@ -24,6 +24,8 @@ type Request struct {
 	Budget         int // characters of the reply's text
 	IdempotencyKey string
 	Observe        bool // the caller is not the model, so leave the model its notice
+	Checkpoint     bool // take one before replying
+	Step           *Step
 	Session        Options
 	// OnOutput, if set, gets output as it comes, unless the call joins or
 	// replays another. It must not block, and may outlast the call.
@@ -43,11 +45,16 @@ func (h *Handle) Execute(ctx context.Context, request Request) (*Reply, error) {
 	if len(request.IdempotencyKey) > maxKeyBytes {
 		return nil, tooLarge("idempotency_key", len(request.IdempotencyKey), maxKeyBytes, "bytes")
 	}
-	if err := h.check(request.Session); err != nil {
+	if err := cmp.Or(h.check(request.Session), request.Step.Validate()); err != nil {
 		return nil, err
 	}
+	if request.Checkpoint {
+		if err := s.manager.checkpointsOn(); err != nil {
+			return nil, err
+		}
+	}
 	fingerprint := request.fingerprint()
-	if reply, err := s.replayEarly(ctx, request.IdempotencyKey, fingerprint); reply != nil || err != nil {
+	if reply, err := s.replayEarly(ctx, &request, fingerprint); reply != nil || err != nil {
 		return reply, err
 	}
 	j, joined, err := h.submit(&request, fingerprint)
@@ -85,17 +92,32 @@ func (h *Handle) submit(request *Request, fingerprint string) (j *job, joined bo
 		j.waiters++
 		return j, true, nil
 	}
-	j = s.newJob(func(j *job) (err error) {
-		if j.reply, err = s.replay(j.ctx, j.key, j.fingerprint, true); j.reply != nil || err != nil {
-			return err
-		}
-		return h.run(j, s.agentCell(request, fingerprint), request.Session)
-	})
+	j = s.newJob(func(j *job) error { return h.replayOrRun(j, request) })
 	j.key, j.fingerprint, j.waiters = request.IdempotencyKey, fingerprint, 1
 	return j, false, s.enqueueLocked(j, false)
 }
 
-func (s *session) agentCell(request *Request, fingerprint string) *cell {
+// replayOrRun moves to the step, looks the key up and runs the cell in one
+// turn. Done apart, a parallel call's move could undo this call's cell.
+func (h *Handle) replayOrRun(j *job, request *Request) (err error) {
+	s := h.session
+	c := agentCell(request, j.fingerprint)
+	if c.step != nil {
+		defer s.use()()
+		if c.rewound, err = h.enterStep(j.ctx, c.step, request.Session); err != nil {
+			return err
+		}
+	}
+	if j.reply, err = s.replay(j.ctx, j.key, j.fingerprint, true); j.reply == nil && err == nil {
+		return h.run(j, c, request.Session)
+	}
+	if c.rewound && err == nil {
+		j.reply.State = StateRewound
+	}
+	return err
+}
+
+func agentCell(request *Request, fingerprint string) *cell {
 	c := newCell(store.Running{
 		ExecutionID:    rand.Text(),
 		IdempotencyKey: request.IdempotencyKey,
@@ -104,7 +126,7 @@ func (s *session) agentCell(request *Request, fingerprint string) *cell {
 		Budget:         request.Budget,
 		Observe:        request.Observe,
 	}, sourceAPI, request.Language, cleanCode(request.Code))
-	c.onOutput = request.OnOutput
+	c.onOutput, c.step, c.checkpoint = request.OnOutput, request.Step, request.Checkpoint
 	c.request = func(k *kernel.Kernel) (*jupyterproto.Message, error) {
 		metadata := map[string]any{"kernelbox": cellMetadata{Timeout: c.Timeout.Seconds(), Language: c.language, Agent: true}}
 		return k.NewMessage("execute_request", c.ExecutionID, metadata, jupyterproto.ExecuteRequest{Code: c.code, StoreHistory: true})
@@ -123,6 +145,12 @@ type cellMetadata struct {
 func (h *Handle) run(j *job, c *cell, options Options) error {
 	s := h.session
 	defer s.use()()
+	if c.step == nil && len(s.snapshot().Saved.Travel.Runs) > 0 {
+		if _, err := h.sandbox(j.ctx, options); err != nil {
+			return err
+		}
+		s.leaveStep(j.ctx)
+	}
 	box, k, err := h.kernel(j.ctx, options)
 	if err != nil {
 		return err
@@ -162,6 +190,8 @@ func (s *session) begin(ctx context.Context, c *cell) error {
 	s.record.Executions++
 	c.Number, c.StartedAt = s.record.Executions, time.Now()
 	s.record.Running = &c.Running
+	s.recoveries = 0
+	s.editedLocked()
 	s.journalLocked(c, nil, nil)
 	s.mu.Unlock()
 

@@ -49,6 +49,8 @@ func (h *Handle) Info() (Info, error) {
 func (m *Manager) describe(record *store.Record) Info {
 	phase := PhaseIdle
 	switch {
+	case record.Sandbox == nil && record.Hibernated && !outOfTime(record):
+		phase = PhaseHibernated
 	case record.Sandbox == nil:
 		phase = PhaseExpired
 	case !record.Sandbox.Started:

@@ -131,7 +131,7 @@ func (s *session) reachKernel(ctx context.Context, box *sandbox) (*kernel.Kernel
 		return nil, sandboxError("reach its kernel", err)
 	}
 	if process.Run != known {
-		if err := s.adoptKernel(ctx, k, process.Run, profile); err != nil {
+		if err := s.adoptKernel(ctx, box, k, process.Run, profile); err != nil {
 			k.Close()
 			return nil, err
 		}
@@ -160,13 +160,16 @@ func (s *session) idleProcess(ctx context.Context, box *sandbox, env map[string]
 
 // adoptKernel makes a new kernel the session's. The record says so before any
 // cell runs, or a daemon that died next would not know that state had been there.
-func (s *session) adoptKernel(ctx context.Context, k *kernel.Kernel, run string, profile *Profile) error {
+func (s *session) adoptKernel(ctx context.Context, box *sandbox, k *kernel.Kernel, run string, profile *Profile) error {
 	// The session's own files can break the start-up code now. That must not lock it out.
 	if err := prepare(ctx, k, nil, profile.Startup); err != nil {
 		if ctx.Err() != nil || k.Err() != nil {
 			return sandboxError("run the start-up code", err)
 		}
 		s.remark(fmt.Sprintf("The start-up code failed in the new kernel: %.300s.", err))
+	}
+	if err := s.recoverVariables(ctx, box, k); err != nil {
+		return err
 	}
 	adopt := func(record *store.Record) {
 		if record.Sandbox != nil {

@@ -21,6 +21,8 @@ const (
 	engineTimeout = time.Minute
 	// bulkParallelism is how many sessions are worked on at once when many must be.
 	bulkParallelism = 4
+	// maxEvictions bounds how long one caller spends on making room.
+	maxEvictions = 8
 )
 
 // Manager owns this replica's sessions.
@@ -30,6 +32,7 @@ type Manager struct {
 	pool     *pool
 	events   *eventLog
 	boots    lock // bounds how many sandboxes start at once for callers
+	saves    lock // bounds how many sessions are saved at once unasked
 
 	ctx    context.Context // ends with ErrDraining
 	cancel context.CancelCauseFunc
@@ -50,6 +53,7 @@ func NewManager(config Config) *Manager {
 		config:   config,
 		events:   newEventLog(),
 		boots:    make(lock, 2*runtime.GOMAXPROCS(0)),
+		saves:    make(lock, max(1, runtime.GOMAXPROCS(0)/2)),
 		sessions: map[store.Key]*session{},
 		occupied: map[*session]struct{}{},
 	}
@@ -58,7 +62,7 @@ func NewManager(config Config) *Manager {
 	m.pool = newPool(m)
 	m.heartbeat()
 	m.spawn(func() { m.every(config.LeaseTTL/3, m.heartbeat) })
-	m.spawn(func() { m.every(expiryInterval, m.expireDue) })
+	m.spawn(func() { m.every(tendInterval, m.tend) })
 	m.spawn(m.reapForever)
 	m.spawn(m.pool.fillForever)
 	return m
@@ -191,15 +195,24 @@ func (m *Manager) resident() []*session {
 	return slices.Collect(maps.Values(m.sessions))
 }
 
-// occupy gives s one of the replica's places for a sandbox.
+// occupy gives s one of the replica's places for a sandbox, and makes room if it must.
 func (m *Manager) occupy(s *session) error {
+	for tried := map[*session]bool{}; !m.tryOccupy(s); {
+		if len(tried) == maxEvictions || !m.evictOne(tried) {
+			return fmt.Errorf("%w: all %d are in use. Delete a session, or raise --max-sessions", ErrAtCapacity, m.config.MaxSessions)
+		}
+	}
+	return nil
+}
+
+func (m *Manager) tryOccupy(s *session) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if _, has := m.occupied[s]; !has && len(m.occupied) >= m.config.MaxSessions {
-		return fmt.Errorf("%w: all %d are in use. Delete a session, or raise --max-sessions", ErrAtCapacity, m.config.MaxSessions)
+	if len(m.occupied) >= m.config.MaxSessions {
+		return false
 	}
 	m.occupied[s] = struct{}{}
-	return nil
+	return true
 }
 
 func (m *Manager) vacate(s *session) {

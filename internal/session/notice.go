@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -22,6 +23,9 @@ const (
 	allKept       = "Variables and files were kept."
 	variablesLost = "Variables and imports were lost; files were kept."
 	allLost       = "Variables, imports and files were lost."
+
+	// leftToCheckpoint stands until the session is woken, and more can be said.
+	leftToCheckpoint = "Variables and files go back to the last checkpoint."
 
 	maxRemarks = 5
 )
@@ -50,8 +54,31 @@ func whatIsLeft(notice *store.Notice) string {
 	switch {
 	case notice == nil:
 		return allKept
+	case notice.Left != "":
+		return notice.Left
 	case notice.FilesLost:
 		return allLost
+	default:
+		return variablesLost
+	}
+}
+
+func stateAfter(notice *store.Notice) State {
+	if notice == nil {
+		return StateKept
+	}
+	return cmp.Or(State(notice.State), StateLost)
+}
+
+// inBrief is what a cell's error says is left after a loss; the notice has the rest.
+func inBrief(record *store.Record) string {
+	switch {
+	case record.Hibernated:
+		return leftToCheckpoint
+	case record.Sandbox == nil:
+		return allLost
+	case stateAfter(record.Notice) == StateRestored:
+		return "Variables were restored from the last checkpoint; files were kept."
 	default:
 		return variablesLost
 	}

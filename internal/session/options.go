@@ -85,7 +85,7 @@ func validateEnv(env map[string]string) error {
 // conflict reports the options that only a new sandbox could honour.
 func (o Options) conflict(record *store.Record) error {
 	switch {
-	case record.Sandbox == nil:
+	case record.Sandbox == nil && !record.Hibernated:
 		return nil
 	case o.Profile != "" && o.Profile != record.Profile:
 		return fmt.Errorf("%w: its profile is %q. Delete it first, or use another id", ErrConflict, record.Profile)

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -41,8 +42,57 @@ func newPool(m *Manager) *pool {
 	return &pool{manager: m, wakeUp: make(chan struct{}, 1), held: map[string]struct{}{}}
 }
 
-// claim takes a spare out of the pool, if one suits. The caller must then call
-// forget or giveBack.
+// take returns a ready sandbox with the env: a spare if one suits, and otherwise
+// a new one. It calls reserve before it makes or touches either. The caller must
+// then call forget or destroy.
+func (p *pool) take(ctx context.Context, profile *Profile, env map[string]string, reserve func(store.Sandbox) error) (*spare, error) {
+	m := p.manager
+	if s := p.claim(profile, env); s != nil {
+		if err := reserve(s.plan); err != nil {
+			p.giveBack(s, errors.Is(err, store.ErrQuota))
+			return nil, err
+		}
+		if s.setEnv(ctx, env) == nil {
+			return s, nil
+		}
+		p.destroy(s)
+	}
+	plan, err := planSandbox(ctx, profile)
+	if err != nil {
+		return nil, err
+	}
+	if err := reserve(plan); err != nil {
+		return nil, err
+	}
+	if err := m.boots.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer m.boots.release()
+	s := &spare{plan: plan, profile: profile}
+	return s, p.boot(ctx, s, env)
+}
+
+func (s *spare) setEnv(ctx context.Context, env map[string]string) error {
+	k := s.box.liveKernel()
+	if k == nil {
+		return errStuck
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	return prepare(ctx, k, env, "")
+}
+
+// boot makes the spare's sandbox, or leaves nothing of it.
+func (p *pool) boot(ctx context.Context, s *spare, env map[string]string) (err error) {
+	p.mu.Lock()
+	p.held[s.plan.ID] = struct{}{}
+	p.mu.Unlock()
+	if s.box, err = p.manager.boot(ctx, &s.plan, s.profile, env); err != nil {
+		p.destroy(s)
+	}
+	return err
+}
+
 func (p *pool) claim(profile *Profile, env map[string]string) *spare {
 	for name := range env {
 		if readAtStart(name) {
@@ -180,11 +230,7 @@ func (p *pool) add(profile *Profile) (err error) {
 	if s.plan, err = planSandbox(m.ctx, profile); err != nil {
 		return err
 	}
-	p.mu.Lock()
-	p.held[s.plan.ID] = struct{}{}
-	p.mu.Unlock()
-	if s.box, err = m.boot(m.ctx, &s.plan, profile, nil); err != nil {
-		p.destroy(s)
+	if err := p.boot(m.ctx, s, nil); err != nil {
 		return err
 	}
 	p.mu.Lock()

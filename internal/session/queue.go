@@ -16,6 +16,8 @@ type job struct {
 	done   chan struct{}
 	err    error // set before done is closed
 
+	yields bool // it is upkeep, and any other job cancels it
+
 	// For cells only.
 	key, fingerprint string
 	reply            *Reply // set before done is closed
@@ -64,6 +66,9 @@ func (s *session) enqueueLocked(j *job, urgent bool) (err error) {
 	}
 	if err := m.admitJob(); err != nil {
 		return err
+	}
+	if running := s.queue.running; running != nil && running.yields {
+		running.cancel(ErrBusy)
 	}
 	switch {
 	case s.queue.running == nil:

@@ -44,9 +44,10 @@ func (s *session) journalLocked(c *cell, reply, slimReply json.RawMessage) {
 }
 
 // replayEarly spares a finished call's repeat the wait behind other cells.
-func (s *session) replayEarly(ctx context.Context, key, fingerprint string) (*Reply, error) {
+func (s *session) replayEarly(ctx context.Context, request *Request, fingerprint string) (*Reply, error) {
+	key := request.IdempotencyKey
 	s.mu.Lock()
-	wouldWait := s.queue.running != nil && s.queue.withKey(key) == nil
+	wouldWait := request.Step == nil && s.queue.running != nil && s.queue.withKey(key) == nil
 	s.mu.Unlock()
 	if !wouldWait {
 		return nil, nil //nolint:nilnil // as from replay
@@ -63,6 +64,8 @@ func (s *session) replay(ctx context.Context, key, fingerprint string, ownTurn b
 		return nil, nil //nolint:nilnil // a new key is no failure
 	case err != nil:
 		return nil, err
+	case isUndone(s.snapshot().Saved.Undone, receipt.Number):
+		return nil, nil //nolint:nilnil // what it did has been taken back
 	case receipt.Fingerprint != fingerprint:
 		return nil, errKeyReused
 	case receipt.Reply == nil && !ownTurn:

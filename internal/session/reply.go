@@ -25,8 +25,10 @@ type State string
 
 // The states.
 const (
-	StateKept State = "kept"
-	StateLost State = "lost"
+	StateKept     State = "kept"
+	StateRestored State = "restored"
+	StateRewound  State = "rewound"
+	StateLost     State = "lost"
 )
 
 // The names of the errors that the daemon reports in a cell's place.
@@ -54,6 +56,7 @@ type Reply struct {
 	Generation  int           `json:"generation" doc:"How many kernels the session has had."`
 	ExecutionID string        `json:"execution_id"`
 	DurationMS  int64         `json:"duration_ms"`
+	Checkpoint  *Checkpoint   `json:"checkpoint,omitempty" doc:"The one that the call asked for, unless it failed."`
 	Replayed    bool          `json:"replayed" doc:"The code was run by an earlier call with the same idempotency key."`
 }
 
@@ -91,8 +94,8 @@ func newReply(status Status, state State, output format.Output) *Reply {
 // notice for the next reply.
 func (s *session) bareReply(status Status, state State, name, value string) *Reply {
 	record := s.snapshot()
-	if record.Notice != nil {
-		state = StateLost
+	if record.Notice != nil && state == StateKept {
+		state = stateAfter(record.Notice)
 	}
 	reply := newReply(status, state, s.newOutputs().render(&format.Error{Name: name, Value: value}, format.Options{}))
 	reply.Generation, reply.ExecutionID = record.Generation, rand.Text()

@@ -21,6 +21,7 @@ type session struct {
 	ctx     context.Context // ends when this replica lets go of the session
 	cancel  context.CancelCauseFunc
 	life    lock
+	saving  lock
 	write   lock
 	pins    int // guarded by the manager's mu
 
@@ -34,8 +35,13 @@ type session struct {
 	cell    *cell    // the one that is running
 	late    *outputs // what was printed between cells
 	remarks []string // for the next reply, about things that cost no state
-	ending  bool     // an expiry is under way
 	viewers map[*Notebook]struct{}
+
+	edits                   int // counts the calls that may have changed the state
+	recoveries              int // since a cell last began
+	saveFailedAt            time.Time
+	stopSaving              context.CancelFunc // of the checkpoint that is being taken
+	expiring, checkpointing bool               // upkeep that is under way
 }
 
 // Handle is a caller's hold on a session, which need not exist yet.
@@ -51,7 +57,7 @@ func (m *Manager) Open(ctx context.Context, tenant Tenant, thread ThreadID) (*Ha
 	if err != nil {
 		return nil, err
 	}
-	s.expireIfDue(ctx)
+	_ = s.endIfDue(ctx) // so that a TTL is exact; a failure is tried again in the background
 	return &Handle{session: s, tenant: tenant}, nil
 }
 
@@ -86,6 +92,7 @@ func (m *Manager) newSession(key store.Key) *session {
 		key:     key,
 		log:     m.config.Log.With("tenant", key.Tenant, "thread", hex.EncodeToString(digest[:6])),
 		life:    newLock(),
+		saving:  newLock(),
 		write:   newLock(),
 	}
 	s.ctx, s.cancel = context.WithCancelCause(m.ctx)
@@ -162,9 +169,11 @@ func (s *session) load(ctx context.Context) error {
 		return fmt.Errorf("read the session: %w", err)
 	}
 	if record.Sandbox != nil && !record.Sandbox.Started {
+		unready := record.Sandbox.ID
 		if record, err = s.abandonStart(ctx, lease, record); err != nil {
 			return err
 		}
+		m.spawn(func() { m.remove(unready) })
 	}
 
 	s.mu.Lock()

@@ -9,11 +9,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/kernelboxd/kernelboxd/internal/guest"
 	"github.com/kernelboxd/kernelboxd/internal/store"
 )
 
-// Ensure creates the session or starts an expired one afresh, and applies the
+// Ensure creates the session, wakes it or starts it afresh, and applies the
 // options. It counts as use.
 func (h *Handle) Ensure(ctx context.Context, options Options) (Info, error) {
 	if err := h.check(options); err != nil {
@@ -43,6 +42,15 @@ func (h *Handle) check(options Options) error {
 // sandbox returns the session's sandbox, and makes one if there is none. That
 // goes on if ctx ends, or a caller with a short timeout would never get one.
 func (h *Handle) sandbox(ctx context.Context, options Options) (*sandbox, error) {
+	return h.sandboxUnless(ctx, options, func(error) bool { return false })
+}
+
+// awake returns the session's sandbox. It wakes the session, but never starts one afresh.
+func (h *Handle) awake(ctx context.Context) (*sandbox, error) {
+	return h.sandboxUnless(ctx, Options{}, func(why error) bool { return !errors.Is(why, ErrHibernated) })
+}
+
+func (h *Handle) sandboxUnless(ctx context.Context, options Options, refuse func(whyNone error) bool) (*sandbox, error) {
 	s := h.session
 	if err := s.life.acquire(ctx); err != nil {
 		return nil, err
@@ -54,7 +62,7 @@ func (h *Handle) sandbox(ctx context.Context, options Options) (*sandbox, error)
 	}
 	box, err := s.attach()
 	switch {
-	case errors.Is(err, ErrNotFound), errors.Is(err, ErrExpired):
+	case isAny(err, ErrNotFound, ErrExpired, ErrHibernated) && !refuse(err):
 		return s.start(h.tenant, options)
 	case err == nil && options.changes(&record):
 		err = s.commit(ctx, 0, options.applyTo)
@@ -62,11 +70,52 @@ func (h *Handle) sandbox(ctx context.Context, options Options) (*sandbox, error)
 	return box, err
 }
 
-// start gives the session a sandbox. The caller holds the life lock.
-func (s *session) start(tenant Tenant, options Options) (box *sandbox, err error) {
+// starter gives a session a sandbox.
+type starter struct {
+	*session
+	profile  *Profile
+	options  Options
+	env      map[string]string
+	quota    int
+	kernelID string
+}
+
+// start needs the life lock.
+func (s *session) start(tenant Tenant, options Options) (*sandbox, error) {
 	m := s.manager
-	previous := s.snapshot()
-	name := cmp.Or(options.Profile, previous.Profile, tenant.Profiles[0])
+	record := s.snapshot()
+	profile, err := m.profileFor(tenant, cmp.Or(options.Profile, record.Profile, tenant.Profiles[0]))
+	if err != nil {
+		return nil, err
+	}
+	if err := m.occupy(s); err != nil {
+		return nil, err
+	}
+	options.applyTo(&record)
+	st := starter{session: s, profile: profile, options: options, env: record.Env, quota: tenant.Quota, kernelID: uuid.NewString()}
+	event := EventStarted
+	var box *sandbox
+	if record.Hibernated {
+		event = EventWoken
+		box, err = st.wake()
+	} else {
+		box, err = st.attempt(nil)
+	}
+	if err != nil {
+		m.vacate(s)
+		if errors.Is(err, store.ErrQuota) {
+			err = fmt.Errorf("%w: this key may have %d live at once. Delete or hibernate one", ErrQuota, tenant.Quota)
+		}
+		return nil, cmp.Or(context.Cause(s.ctx), err)
+	}
+	s.own(box)
+	s.announceKernel()
+	s.log.Info("session started", "sandbox", box.id, "profile", profile.Name, "woken", record.Hibernated)
+	s.emit(Event{Type: event})
+	return box, nil
+}
+
+func (m *Manager) profileFor(tenant Tenant, name string) (*Profile, error) {
 	if err := tenant.allows(name); err != nil {
 		return nil, err
 	}
@@ -74,32 +123,7 @@ func (s *session) start(tenant Tenant, options Options) (box *sandbox, err error
 	if profile.Image == nil {
 		return nil, fmt.Errorf("%w: %q is no longer configured", ErrProfileNotAllowed, name)
 	}
-	if err := m.occupy(s); err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			m.vacate(s)
-		}
-	}()
-
-	options.applyTo(&previous)
-	start := starter{session: s, profile: profile, options: options, env: previous.Env, quota: tenant.Quota, kernelID: uuid.NewString()}
-	box, err = start.fromPool()
-	if box == nil && err == nil {
-		box, err = start.fromScratch()
-	}
-	if errors.Is(err, store.ErrQuota) {
-		return nil, fmt.Errorf("%w: this key may have %d live at once. Delete one, or wait for one to expire", ErrQuota, tenant.Quota)
-	}
-	if err != nil {
-		return nil, err
-	}
-	s.own(box)
-	s.announceKernel()
-	s.log.Info("session started", "sandbox", box.id, "profile", name)
-	s.emit(Event{Type: EventStarted})
-	return box, nil
+	return profile, nil
 }
 
 func (s *session) own(box *sandbox) {
@@ -112,100 +136,74 @@ func (s *session) own(box *sandbox) {
 	}
 }
 
-// starter is one attempt to give a session a sandbox.
-type starter struct {
-	*session
-	profile  *Profile
-	options  Options
-	env      map[string]string
-	quota    int
-	kernelID string
-}
+// filler loads state into a new sandbox, and returns what that changes in the record.
+type filler func(*spare) (change func(*store.Record), err error)
 
-// fromPool returns nil if the pool has no sandbox to give.
-func (st *starter) fromPool() (*sandbox, error) {
+// attempt gets a sandbox and makes it the session's, or leaves all as it was.
+func (st *starter) attempt(fill filler) (*sandbox, error) {
 	pool := st.manager.pool
-	spare := pool.claim(st.profile, st.env)
-	if spare == nil {
-		return nil, nil //nolint:nilnil // an empty pool is no failure
-	}
-	// The record comes first so that a refusal leaves the sandbox clean, and fit to put back.
-	if err := st.save(spare.plan); err != nil {
-		pool.giveBack(spare, errors.Is(err, store.ErrQuota))
-		return nil, err
-	}
-	pool.forget(spare.plan.ID)
-	ctx, cancel := context.WithTimeout(st.ctx, answerTimeout)
-	defer cancel()
-	err := errStuck
-	if k := spare.box.liveKernel(); k != nil {
-		err = prepare(ctx, k, st.env, "")
-	}
+	fresh, err := pool.take(st.ctx, st.profile, st.env, st.reserve)
 	if err != nil {
-		// The first cell starts another kernel, with the env. This one held nothing to mourn.
-		st.log.Warn("a pooled kernel was unusable", "err", err)
-		_ = spare.box.killKernel(st.ctx, guest.StopRestart)
-		st.mu.Lock()
-		st.record.Sandbox = withKernelRun(st.record.Sandbox, "")
-		st.mu.Unlock()
-	}
-	return spare.box, nil
-}
-
-func (st *starter) fromScratch() (*sandbox, error) {
-	m := st.manager
-	plan, err := planSandbox(st.ctx, st.profile)
-	if err != nil {
+		st.unreserve()
 		return nil, err
 	}
-	if err := st.save(plan); err != nil {
-		return nil, err
+	change := func(*store.Record) {}
+	if fill != nil {
+		change, err = fill(fresh)
 	}
-	box, err := st.boot(&plan)
 	if err == nil {
-		if err = st.save(plan); err == nil {
-			return box, nil
-		}
-		box.close()
+		now := time.Now()
+		err = st.commit(st.ctx, 0, func(record *store.Record) {
+			record.Sandbox, record.LastUsedAt, record.Hibernated = &fresh.plan, now, false
+			record.Generation++
+			change(record)
+		})
 	}
-	// If the store cannot be told, whoever loads the record next will tell it.
-	st.mu.Lock()
-	lease, record := st.lease, st.record
-	st.record = withoutSandbox(record)
-	st.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(st.ctx), storeTimeout)
-	defer cancel()
-	if _, undoErr := st.abandonStart(ctx, lease, record); undoErr != nil {
-		st.log.Warn("could not undo a failed start", "err", undoErr)
-	}
-	if m.ctx.Err() != nil {
-		return nil, ErrDraining
-	}
-	return nil, err
-}
-
-func (st *starter) boot(plan *store.Sandbox) (*sandbox, error) {
-	m := st.manager
-	if err := m.boots.acquire(st.ctx); err != nil {
+	if err != nil {
+		st.unreserve()
+		pool.destroy(fresh)
 		return nil, err
 	}
-	defer m.boots.release()
-	return m.boot(st.ctx, plan, st.profile, st.env)
+	pool.forget(fresh.plan.ID)
+	return fresh.box, nil
 }
 
-func (st *starter) save(plan store.Sandbox) error {
+// reserve records a sandbox before it is made or used, which is also what counts it against the quota.
+func (st *starter) reserve(plan store.Sandbox) error {
 	now := time.Now()
+	plan.Started, plan.KernelRun = false, ""
 	return st.commit(st.ctx, st.quota, func(record *store.Record) {
 		if !exists(record) {
-			*record = store.Record{Version: store.FormatVersion, Key: st.key, KernelID: st.kernelID, CreatedAt: now}
+			*record = store.Record{Version: store.FormatVersion, Key: st.key, KernelID: st.kernelID, CreatedAt: now, LastUsedAt: now}
+		}
+		if !record.Hibernated {
+			record.StartedAt = now
 		}
 		record.Profile, record.Sandbox = st.profile.Name, &plan
-		record.StartedAt, record.LastUsedAt = now, now
 		st.options.applyTo(record)
-		if plan.Started {
-			record.Generation++
-		}
 	})
+}
+
+// unreserve undoes reserve. If the store cannot be told, whoever loads the record next will tell it.
+func (st *starter) unreserve() {
+	if st.write.acquire(context.WithoutCancel(st.ctx)) != nil {
+		return
+	}
+	defer st.write.release()
+	st.mu.Lock()
+	lease, record := st.lease, st.record
+	if record.Sandbox != nil {
+		st.record = withoutSandbox(record)
+	}
+	st.mu.Unlock()
+	if record.Sandbox == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(st.ctx), storeTimeout)
+	defer cancel()
+	if _, err := st.abandonStart(ctx, lease, record); err != nil {
+		st.log.Warn("could not undo a failed start", "err", err)
+	}
 }
 
 // withoutSandbox undoes a start. A session that never ran leaves no record.
@@ -217,19 +215,18 @@ func withoutSandbox(record store.Record) store.Record {
 	return record
 }
 
-// abandonStart removes a sandbox that never became ready, and returns the record without it.
+// abandonStart saves the record without a sandbox that never became ready, and returns it.
 func (s *session) abandonStart(ctx context.Context, lease store.Lease, record store.Record) (store.Record, error) {
-	m := s.manager
+	sessions := s.manager.config.Store
 	undone := withoutSandbox(record)
 	var err error
 	if exists(&undone) {
-		err = m.config.Store.Save(ctx, lease, store.Update{Record: undone})
+		err = sessions.Save(ctx, lease, store.Update{Record: undone})
 	} else {
-		err = m.config.Store.Delete(ctx, lease)
+		err = sessions.Delete(ctx, lease)
 	}
 	if err != nil {
 		return record, fmt.Errorf("undo the session's start: %w", err)
 	}
-	m.remove(record.Sandbox.ID)
 	return undone, nil
 }

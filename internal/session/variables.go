@@ -24,11 +24,18 @@ type Variable struct {
 }
 
 // Variables waits for its turn with the kernel.
-func (h *Handle) Variables(ctx context.Context) (Variables, error) {
+func (h *Handle) Variables(ctx context.Context, step *Step) (Variables, error) {
 	s := h.session
+	if err := step.Validate(); err != nil {
+		return Variables{}, err
+	}
+	defer s.use()()
+	if err := h.place(ctx, step, Options{}, false); err != nil {
+		return Variables{}, err
+	}
 	var answer json.RawMessage
 	err := s.inTurn(ctx, func(ctx context.Context) error {
-		box, err := s.existing(ctx)
+		box, err := h.awake(ctx)
 		if err != nil {
 			return err
 		}

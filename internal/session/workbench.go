@@ -11,18 +11,41 @@ import (
 // Files and commands go straight to the guest, so they never wait for a cell.
 // What the guest refuses is a [*guest.Error].
 
-// withGuest counts as use of the session. Given options, it creates the session if need be.
-func withGuest[T any](ctx context.Context, h *Handle, create *Options, call func(*sandbox) (T, error)) (result T, err error) {
+// access is what a call needs of its session.
+type access struct {
+	step    *Step
+	create  *Options // nil if the session must exist
+	changes bool     // the call may change the state
+}
+
+// withGuest wakes the session, and counts as use of it.
+func withGuest[T any](ctx context.Context, h *Handle, need access, call func(*sandbox) (T, error)) (result T, err error) {
 	s := h.session
-	defer s.use()()
-	var box *sandbox
-	if create == nil {
-		box, err = s.existing(ctx)
-	} else if err = h.check(*create); err == nil {
-		box, err = h.sandbox(ctx, *create)
+	if err := need.step.Validate(); err != nil {
+		return result, err
 	}
+	defer s.use()()
+	reach, options := h.awake, Options{}
+	if need.create != nil {
+		options = *need.create
+		reach = func(ctx context.Context) (*sandbox, error) { return h.sandbox(ctx, options) }
+	}
+	if err := h.check(options); err != nil {
+		return result, err
+	}
+	if _, err := reach(ctx); err != nil {
+		return result, err
+	}
+	if err := h.place(ctx, need.step, options, need.changes); err != nil {
+		return result, err
+	}
+	box, err := reach(ctx) // the move to a step may have replaced it
 	if err != nil {
 		return result, err
+	}
+	if need.changes {
+		s.edited()
+		defer s.edited() // a checkpoint taken meanwhile has only part of it
 	}
 	result, err = call(box)
 	return result, s.explain(err)
@@ -33,27 +56,26 @@ func (s *session) explain(err error) error {
 	if !errors.Is(err, guest.ErrDisconnected) {
 		return err
 	}
-	switch record := s.snapshot(); {
-	case s.ctx.Err() != nil:
-		return context.Cause(s.ctx)
-	case !exists(&record):
-		return ErrNotFound
-	case record.Sandbox == nil:
-		return ErrExpired
+	if record := s.snapshot(); record.Sandbox == nil {
+		return whyNoSandbox(&record)
 	}
 	return sandboxError("the call may have taken effect", err)
 }
 
 // WriteFile replaces or makes a file with all of content, or not at all.
-func (h *Handle) WriteFile(ctx context.Context, path string, content io.Reader) (guest.FileInfo, error) {
-	return withGuest(ctx, h, &Options{}, func(box *sandbox) (guest.FileInfo, error) {
-		return box.guest.WriteFile(ctx, path, content)
+func (h *Handle) WriteFile(ctx context.Context, step *Step, path string, content io.Reader) (guest.FileInfo, error) {
+	return withGuest(ctx, h, access{step: step, create: &Options{}, changes: true}, func(box *sandbox) (guest.FileInfo, error) {
+		info, err := box.guest.WriteFile(ctx, path, content)
+		if err == nil {
+			h.session.noteUpload(info.Path)
+		}
+		return info, err
 	})
 }
 
 // ReadFile calls read with a regular file, whose content has exactly its size or ends in an error.
-func (h *Handle) ReadFile(ctx context.Context, path string, read func(guest.FileInfo, io.Reader) error) error {
-	_, err := withGuest(ctx, h, nil, func(box *sandbox) (struct{}, error) {
+func (h *Handle) ReadFile(ctx context.Context, step *Step, path string, read func(guest.FileInfo, io.Reader) error) error {
+	_, err := withGuest(ctx, h, access{step: step}, func(box *sandbox) (struct{}, error) {
 		info, content, err := box.guest.ReadFile(ctx, path)
 		if err != nil {
 			return struct{}{}, err
@@ -65,25 +87,25 @@ func (h *Handle) ReadFile(ctx context.Context, path string, read func(guest.File
 }
 
 // RemoveFile deletes a file, or a directory that is empty unless recursive is set.
-func (h *Handle) RemoveFile(ctx context.Context, path string, recursive bool) error {
-	_, err := withGuest(ctx, h, nil, func(box *sandbox) (struct{}, error) {
+func (h *Handle) RemoveFile(ctx context.Context, step *Step, path string, recursive bool) error {
+	_, err := withGuest(ctx, h, access{step: step, changes: true}, func(box *sandbox) (struct{}, error) {
 		return struct{}{}, box.guest.Remove(ctx, path, recursive)
 	})
 	return err
 }
 
 // ListDirectory reads a directory.
-func (h *Handle) ListDirectory(ctx context.Context, path string) (guest.Listing, error) {
-	return withGuest(ctx, h, nil, func(box *sandbox) (guest.Listing, error) { return box.guest.List(ctx, path) })
+func (h *Handle) ListDirectory(ctx context.Context, step *Step, path string) (guest.Listing, error) {
+	return withGuest(ctx, h, access{step: step}, func(box *sandbox) (guest.Listing, error) { return box.guest.List(ctx, path) })
 }
 
 // RunCommand runs a shell command with the session's env under its own. Ending
 // ctx kills it. onOutput must not keep data.
-func (h *Handle) RunCommand(ctx context.Context, options Options, command guest.Command, onOutput func(stderr bool, data []byte)) (guest.CommandResult, error) {
+func (h *Handle) RunCommand(ctx context.Context, step *Step, options Options, command guest.Command, onOutput func(stderr bool, data []byte)) (guest.CommandResult, error) {
 	if err := validateEnv(command.Env); err != nil {
 		return guest.CommandResult{}, err
 	}
-	return withGuest(ctx, h, &options, func(box *sandbox) (guest.CommandResult, error) {
+	return withGuest(ctx, h, access{step: step, create: &options, changes: true}, func(box *sandbox) (guest.CommandResult, error) {
 		command.Env = overlay(box.manager.profile(box.profile).Env, h.session.snapshot().Env, command.Env)
 		return box.guest.RunCommand(ctx, command, onOutput)
 	})
@@ -91,7 +113,7 @@ func (h *Handle) RunCommand(ctx context.Context, options Options, command guest.
 
 // CancelCommand kills a running command and all that it started.
 func (h *Handle) CancelCommand(ctx context.Context, id string) error {
-	_, err := withGuest(ctx, h, nil, func(box *sandbox) (struct{}, error) {
+	_, err := withGuest(ctx, h, access{}, func(box *sandbox) (struct{}, error) {
 		return struct{}{}, box.guest.CancelCommand(ctx, id)
 	})
 	return err

@@ -22,11 +22,13 @@ type Record struct {
 	StartedAt  time.Time         `json:"started_at"` // TTL counts from here; an expired session starts again
 	LastUsedAt time.Time         `json:"last_used_at"`
 	ExpiresAt  time.Time         `json:"expires_at,omitzero"`
-	Sandbox    *Sandbox          `json:"sandbox,omitempty"` // nil once expired
+	Sandbox    *Sandbox          `json:"sandbox,omitempty"` // nil once expired or hibernated
 	Running    *Running          `json:"running,omitempty"`
-	Generation int               `json:"generation"`       // how many kernels the session has had
-	Executions int64             `json:"executions"`       // the number of the latest execution
-	Notice     *Notice           `json:"notice,omitempty"` // what the model has yet to be told
+	Generation int               `json:"generation"`           // how many kernels the session has had
+	Executions int64             `json:"executions"`           // the number of the latest execution
+	Notice     *Notice           `json:"notice,omitempty"`     // what the model has yet to be told
+	Hibernated bool              `json:"hibernated,omitempty"` // its state is in Saved.Head alone
+	Saved      Saved             `json:"saved,omitzero"`
 }
 
 // Sandbox is recorded before it is made, so that none is ever unaccounted for.
@@ -58,6 +60,9 @@ type Running struct {
 type Notice struct {
 	Cause     string `json:"cause"` // a whole sentence
 	FilesLost bool   `json:"files_lost,omitempty"`
+	// State and Left are set if a checkpoint has made up for some or all of the loss.
+	State string `json:"state,omitempty"` // "restored" or "rewound"
+	Left  string `json:"left,omitempty"`  // whole sentences
 	// ToldIn numbers a stored reply that holds the notice but was never fetched.
 	ToldIn int64 `json:"told_in,omitempty"`
 }

@@ -28,6 +28,7 @@ type commandRequest struct {
 	Env       map[string]string `json:"env,omitempty" doc:"Added to the session's."`
 	Encoding  string            `json:"encoding,omitempty" doc:"Of the output: utf-8 (the default; invalid bytes are replaced) or base64."`
 	CommandID string            `json:"command_id,omitempty" doc:"A name to cancel it by."`
+	Step      *session.Step     `json:"step,omitempty"`
 	Session   sessionRequest    `json:"session,omitzero" required:"false"`
 }
 
@@ -80,7 +81,7 @@ func (h handlers) runCommand(w http.ResponseWriter, r *http.Request, handle *ses
 	output := &commandOutput{room: h.Limits.CommandOutputBytes, base64: body.Encoding == "base64"}
 	run := func() (commandReply, error) {
 		start := time.Now()
-		result, err := handle.RunCommand(r.Context(), options, command, output.add)
+		result, err := handle.RunCommand(r.Context(), body.Step, options, command, output.add)
 		reply := output.finish()
 		reply.ExitCode, reply.DurationMS = result.ExitCode, time.Since(start).Milliseconds()
 		reply.TimedOut, reply.Cancelled, reply.DiskFull = result.TimedOut, result.Cancelled, result.DiskFull

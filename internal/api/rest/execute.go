@@ -20,9 +20,9 @@ func (h handlers) executeRoutes() []route {
 		summary: "Stop the running cell, or cancel one call by its key",
 		body:    interruptRequest{}, reply: interruptReply{},
 	}, {
-		id: "listVariables", method: http.MethodGet, path: "/v1/sessions/{id}/variables", handler: h.inSession(variables),
+		id: "listVariables", method: http.MethodGet, path: "/v1/sessions/{id}/variables", handler: h.withStep(variables),
 		summary: "List the variables",
-		reply:   session.Variables{},
+		query:   []parameter{stepParameter}, reply: session.Variables{},
 	}}
 }
 
@@ -33,6 +33,8 @@ type executeRequest struct {
 	IdempotencyKey string         `json:"idempotency_key,omitempty" doc:"The code runs at most once for a key, and goes on if the caller hangs up."`
 	MaxOutputChars *int           `json:"max_output_chars,omitempty" doc:"The budget of the reply's text."`
 	Observe        bool           `json:"observe,omitempty" doc:"The caller is not the model, so a pending notice stays pending."`
+	Checkpoint     bool           `json:"checkpoint,omitempty" doc:"Take a checkpoint before replying."`
+	Step           *session.Step  `json:"step,omitempty" doc:"Moves the session to this point of a graph's history first."`
 	Session        sessionRequest `json:"session,omitzero" required:"false"`
 }
 
@@ -57,6 +59,7 @@ func (h handlers) readCell(w http.ResponseWriter, r *http.Request) (session.Requ
 		return request, err
 	}
 	request.IdempotencyKey, request.Observe = body.IdempotencyKey, body.Observe
+	request.Checkpoint, request.Step = body.Checkpoint, body.Step
 	request.Session, err = body.Session.options()
 	return request, err
 }
@@ -109,8 +112,8 @@ func interrupt(w http.ResponseWriter, r *http.Request, handle *session.Handle) e
 	return api.WriteJSON(w, interruptReply{interrupted})
 }
 
-func variables(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
-	list, err := handle.Variables(r.Context())
+func variables(w http.ResponseWriter, r *http.Request, handle *session.Handle, step *session.Step) error {
+	list, err := handle.Variables(r.Context(), step)
 	if err != nil {
 		return err
 	}

@@ -23,21 +23,21 @@ func (h handlers) fileRoutes() []route {
 	const where = "A relative path is under /workspace."
 	path := parameter{name: "path", value: "", required: true, description: where}
 	return []route{{
-		id: "uploadFile", method: http.MethodPut, path: "/v1/sessions/{id}/files", handler: h.inSession(h.upload),
+		id: "uploadFile", method: http.MethodPut, path: "/v1/sessions/{id}/files", handler: h.withStep(h.upload),
 		summary: "Write a file, whole or not at all, and make its parents",
-		query:   []parameter{path}, body: media(bytesType), reply: uploadReply{},
+		query:   []parameter{path, stepParameter}, body: media(bytesType), reply: uploadReply{},
 	}, {
-		id: "downloadFile", method: http.MethodGet, path: "/v1/sessions/{id}/files", handler: h.inSession(download),
+		id: "downloadFile", method: http.MethodGet, path: "/v1/sessions/{id}/files", handler: h.withStep(download),
 		summary: "Read a file",
-		query:   []parameter{path}, reply: media(bytesType),
+		query:   []parameter{path, stepParameter}, reply: media(bytesType),
 	}, {
-		id: "deleteFile", method: http.MethodDelete, path: "/v1/sessions/{id}/files", handler: h.inSession(removeFile),
+		id: "deleteFile", method: http.MethodDelete, path: "/v1/sessions/{id}/files", handler: h.withStep(removeFile),
 		summary: "Remove a file or a directory",
-		query:   []parameter{path, {name: "recursive", value: false, description: "Remove a directory with all that is in it."}},
+		query:   []parameter{path, {name: "recursive", value: false, description: "Remove a directory with all that is in it."}, stepParameter},
 	}, {
-		id: "listDirectory", method: http.MethodGet, path: "/v1/sessions/{id}/directory", handler: h.inSession(directory),
+		id: "listDirectory", method: http.MethodGet, path: "/v1/sessions/{id}/directory", handler: h.withStep(directory),
 		summary: "List a directory",
-		query:   []parameter{{name: "path", value: "", description: where}}, reply: listing{},
+		query:   []parameter{{name: "path", value: "", description: where}, stepParameter}, reply: listing{},
 	}}
 }
 
@@ -87,7 +87,7 @@ func requirePath(r *http.Request) (string, error) {
 	return path, err
 }
 
-func (h handlers) upload(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+func (h handlers) upload(w http.ResponseWriter, r *http.Request, handle *session.Handle, step *session.Step) error {
 	path, err := requirePath(r)
 	if err != nil {
 		return err
@@ -96,19 +96,19 @@ func (h handlers) upload(w http.ResponseWriter, r *http.Request, handle *session
 	if err != nil {
 		return err
 	}
-	info, err := handle.WriteFile(r.Context(), path, content)
+	info, err := handle.WriteFile(r.Context(), step, path, content)
 	if err != nil {
 		return err
 	}
 	return api.WriteJSON(w, uploadReply{Path: info.Path, Size: info.Size})
 }
 
-func download(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+func download(w http.ResponseWriter, r *http.Request, handle *session.Handle, step *session.Step) error {
 	path, err := requirePath(r)
 	if err != nil {
 		return err
 	}
-	return handle.ReadFile(r.Context(), path, func(info guest.FileInfo, content io.Reader) error {
+	return handle.ReadFile(r.Context(), step, path, func(info guest.FileInfo, content io.Reader) error {
 		// A cell wrote this, so a browser must never show it as a page of ours.
 		w.Header().Set("Content-Type", bytesType)
 		w.Header().Set("Content-Disposition", attachment(info.Name))
@@ -128,7 +128,7 @@ func attachment(name string) string {
 	return mime.FormatMediaType("attachment", map[string]string{"filename": name})
 }
 
-func removeFile(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+func removeFile(w http.ResponseWriter, r *http.Request, handle *session.Handle, step *session.Step) error {
 	path, err := requirePath(r)
 	if err != nil {
 		return err
@@ -137,7 +137,7 @@ func removeFile(w http.ResponseWriter, r *http.Request, handle *session.Handle) 
 	if err != nil {
 		return err
 	}
-	return noContent(w, handle.RemoveFile(r.Context(), path, recursive))
+	return noContent(w, handle.RemoveFile(r.Context(), step, path, recursive))
 }
 
 func readFlag(r *http.Request, name string) (bool, error) {
@@ -149,12 +149,12 @@ func readFlag(r *http.Request, name string) (bool, error) {
 	return set, nil
 }
 
-func directory(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+func directory(w http.ResponseWriter, r *http.Request, handle *session.Handle, step *session.Step) error {
 	path, err := readPath(r)
 	if err != nil {
 		return err
 	}
-	found, err := handle.ListDirectory(r.Context(), path)
+	found, err := handle.ListDirectory(r.Context(), step, path)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,210 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kernelboxd/kernelboxd/internal/checkpoint"
+	"github.com/kernelboxd/kernelboxd/internal/guest"
+	"github.com/kernelboxd/kernelboxd/internal/store"
+)
+
+const (
+	// saveTimeout bounds saving or loading one checkpoint.
+	saveTimeout = 10 * time.Minute
+	// The parts of a checkpoint: the variables, and the guest's archives under a prefix.
+	variablesPart = "variables"
+	filesPrefix   = "files/"
+)
+
+var errOutdated = errors.New("the session's kernel was replaced meanwhile")
+
+// capture is a checkpoint that is being taken. It holds the session's saving lock.
+type capture struct {
+	*session
+	ctx    context.Context
+	cancel context.CancelFunc
+	record store.Record // as it was when the state was fixed
+	edits  int
+	kind   string
+	draft  *checkpoint.Draft
+	meta   checkpointMeta
+
+	variables chan error // has a value once they are stored
+}
+
+// takeCheckpoint saves the state. Only the running job may call it.
+func (s *session) takeCheckpoint(ctx context.Context, kind string) (*source, error) {
+	c, err := s.beginCapture(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, c.cancel)()
+	return c.finish()
+}
+
+// beginCapture fixes the state: it forks the kernel and stores the files. Only
+// the running job may call it. Once it has returned, cells may run again, and
+// finish must be called.
+func (s *session) beginCapture(ctx context.Context, kind string) (*capture, error) {
+	box, err := s.existing(ctx)
+	if err != nil {
+		return nil, err
+	}
+	k, err := s.kernelOf(ctx, box)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.saving.acquire(ctx); err != nil {
+		return nil, err
+	}
+	c := &capture{session: s, kind: kind, variables: make(chan error, 1)}
+	c.ctx, c.cancel = context.WithTimeout(s.ctx, saveTimeout)
+	defer context.AfterFunc(ctx, c.cancel)()
+	s.mu.Lock()
+	c.record, c.edits, s.stopSaving = s.record, s.edits, c.cancel
+	s.mu.Unlock()
+	c.draft = s.shelf(&c.record).Begin(s.manager.config.MaxCheckpointBytes)
+	if c.record.Sandbox == nil {
+		return nil, c.end(ErrExpired)
+	}
+	c.meta = checkpointMeta{Image: c.record.Sandbox.Image, Undone: c.record.Saved.Undone}
+
+	stream, err := box.saveVariables(c.ctx, k)
+	if err != nil {
+		return nil, c.end(fmt.Errorf("save the variables: %w", err))
+	}
+	go func() {
+		defer stream.close()
+		err := c.draft.Put(c.ctx, variablesPart, "", stream)
+		c.meta.Skipped = stream.skipped
+		c.variables <- err
+	}()
+	if err := c.storeFiles(box); err != nil {
+		c.cancel()
+		<-c.variables
+		return nil, c.end(fmt.Errorf("save the files: %w", err))
+	}
+	return c, nil
+}
+
+// storeFiles reads only the archives that have changed since the head.
+func (c *capture) storeFiles(box *sandbox) error {
+	plan, err := box.guest.PlanArchive(c.ctx)
+	if err != nil {
+		return err
+	}
+	for _, skipped := range plan.Skipped {
+		c.meta.SkippedFiles = append(c.meta.SkippedFiles, Skipped{Name: skipped.Name, Reason: skipped.Reason})
+	}
+	var previous *checkpoint.Manifest
+	if head, err := c.openCheckpoint(c.ctx, c.record.Saved.Head); err == nil {
+		previous = head.manifest
+	}
+	for _, part := range plan.Parts {
+		// A chunk may have been found damaged since, and then the part is read again.
+		if old, has := previous.Part(filesPrefix + part.Name); has && old.Fingerprint == part.Fingerprint && c.draft.Reuse(old) == nil {
+			continue
+		}
+		if err := c.storeArchive(box, part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *capture) storeArchive(box *sandbox, part guest.ArchivePart) error {
+	archive, err := box.guest.ReadArchive(c.ctx, part.Name)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	return c.draft.Put(c.ctx, filesPrefix+part.Name, part.Fingerprint, archive)
+}
+
+// finish waits for the variables, and makes the checkpoint the session's head.
+func (c *capture) finish() (*source, error) {
+	if err := <-c.variables; err != nil {
+		return nil, c.end(fmt.Errorf("save the variables: %w", err))
+	}
+	manifest, err := c.draft.Commit(c.ctx, mustMarshal(c.meta))
+	if err != nil {
+		return nil, c.end(err)
+	}
+	entry := store.Checkpoint{ID: manifest.ID, Kind: c.kind, CreatedAt: time.Now(), Execution: c.record.Executions}
+	if err := c.publish(entry); err != nil {
+		return nil, c.end(err)
+	}
+	c.emit(Event{Type: EventCheckpointed, Execution: entry.Execution, Detail: entry.ID})
+	return &source{Checkpoint: entry, checkpointMeta: c.meta, manifest: manifest}, c.end(nil)
+}
+
+func (c *capture) publish(entry store.Checkpoint) error {
+	s := c.session
+	sameKernel := func(record *store.Record) bool {
+		return record.Sandbox != nil && record.Sandbox.KernelRun == c.record.Sandbox.KernelRun
+	}
+	s.mu.Lock()
+	current, edited, before := sameKernel(&s.record), s.edits != c.edits, len(s.record.Saved.Checkpoints)
+	s.mu.Unlock()
+	if !current {
+		return errOutdated
+	}
+	err := s.commit(c.ctx, 0, func(record *store.Record) {
+		filesOnly := record.Saved.FilesOnly && !sameKernel(record) // a restart has just come between
+		record.Saved = withHead(record.Saved, entry, s.manager.config.MaxCheckpoints)
+		record.Saved.Dirty, record.Saved.FilesOnly = edited, filesOnly
+	})
+	s.mu.Lock()
+	if s.edits != c.edits {
+		s.editedLocked()
+	}
+	dropped := len(s.record.Saved.Checkpoints) <= before
+	s.mu.Unlock()
+	if err == nil && dropped {
+		s.collectLater()
+	}
+	return err
+}
+
+// end gives up the saving lock, and reports a failure that was not a cancellation.
+func (c *capture) end(err error) error {
+	s := c.session
+	failed := err != nil && !errors.Is(c.ctx.Err(), context.Canceled) || isAny(err, checkpoint.ErrTooLarge, checkpoint.ErrFull, checkpoint.ErrUnavailable)
+	c.cancel()
+	c.draft.Discard()
+	s.mu.Lock()
+	s.stopSaving = nil
+	if failed {
+		s.saveFailedAt = time.Now()
+	} else if err == nil {
+		s.saveFailedAt = time.Time{}
+	}
+	s.mu.Unlock()
+	s.saving.release()
+	if errors.Is(err, checkpoint.ErrTooLarge) {
+		err = fmt.Errorf("%w: the limit is %s. Delete variables or files, or raise --max-checkpoint-bytes",
+			checkpoint.ErrTooLarge, describeBytes(s.manager.config.MaxCheckpointBytes))
+	}
+	if failed {
+		s.log.Warn("could not take a checkpoint", "err", err)
+		s.emit(Event{Type: EventCheckpointFailed, Detail: describeFailure(err)})
+		s.collectLater()
+	}
+	return checkpointError(err)
+}
+
+// describeFailure says why a checkpoint failed, without what only the operator should see.
+func describeFailure(err error) string {
+	_, storeDown := errors.AsType[*store.UnavailableError](err)
+	switch {
+	case storeDown, errors.Is(err, checkpoint.ErrUnavailable):
+		return "its store is not answering"
+	case errors.Is(err, checkpoint.ErrFull):
+		return "its store is full"
+	default:
+		return fmt.Sprintf("%.300s", err)
+	}
+}
