@@ -39,7 +39,16 @@ func sample(key store.Key) store.Update {
 			},
 			Generation: 2,
 			Executions: 2,
-			Notice:     &store.Notice{Cause: "The kernel ran out of memory.", FilesLost: true, ToldIn: 1},
+			Notice:     &store.Notice{Cause: "The kernel ran out of memory.", FilesLost: true, State: "restored", Left: "All is back.", ToldIn: 1},
+			Hibernated: true,
+			Saved: store.Saved{
+				Checkpoints: []store.Checkpoint{{ID: "c1", Kind: "step", CreatedAt: someDay, Execution: 1}},
+				Head:        "c1", Dirty: true, FilesOnly: true, Undone: []store.Span{{First: 2, Last: 2}},
+				Travel: store.Travel{
+					Runs: []store.StepRun{{Empty: true}, {Step: "s2", Tasks: map[string]string{"t": "i1"}, End: "c1"}},
+					At:   1, Open: true, Drifted: true, Uploads: []string{"/workspace/a.csv"}, Forgotten: "s1",
+				},
+			},
 		},
 		Executions: []store.Execution{
 			{Number: 1, ID: "e1", Source: "api", Language: "python", Code: "6 * 7", IdempotencyKey: "call 1", StartedAt: someDay, Reply: reply},
