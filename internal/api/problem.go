@@ -120,6 +120,9 @@ var guestStatuses = map[string]int{
 // only the operator should see goes to the log.
 func (s *Server) ProblemOf(r *http.Request, err error) *Problem {
 	problem := classify(err)
+	if r.Context().Err() != nil && problem.Status == http.StatusInternalServerError {
+		return NewProblem(http.StatusBadRequest, "upload_incomplete", "The connection was closed before the call had ended.")
+	}
 	if problem.Status >= http.StatusInternalServerError && problem.Status != http.StatusInsufficientStorage {
 		s.Log.Warn("request failed", "route", r.Pattern, "code", problem.Code, "err", err)
 	}

@@ -79,7 +79,7 @@ func (s *Server) Handle(pattern string, handler Handler) {
 // HandlePublic adds a route that needs no key, or finds its own.
 func (s *Server) HandlePublic(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		if err := handler(w, r); err != nil && r.Context().Err() == nil {
+		if err := handler(w, r); err != nil {
 			s.ProblemOf(r, err).Write(w)
 		}
 	})
@@ -130,7 +130,11 @@ func withOpaqueThread(r *http.Request) *http.Request {
 		return r
 	}
 	r = r.WithContext(context.WithValue(r.Context(), threadKey{}, thread))
-	r.URL = &url.URL{Path: sessionsPrefix + "-" + rest[len(escaped):], RawQuery: r.URL.RawQuery}
+	r.URL = &url.URL{
+		Path:     sessionsPrefix + "-" + r.URL.Path[len(sessionsPrefix)+len(thread):],
+		RawPath:  sessionsPrefix + "-" + rest[len(escaped):],
+		RawQuery: r.URL.RawQuery,
+	}
 	return r
 }
 

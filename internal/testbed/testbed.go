@@ -53,12 +53,19 @@ var image = sync.OnceValues(func() (string, error) {
 	return images.Ensure(ctx, b.recipe, b.options)
 })
 
-var prepare = sync.OnceValues(func() (build, error) {
+func checkout() (string, error) {
 	gomod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
-		return build{}, fmt.Errorf("find the checkout: %w", err)
+		return "", fmt.Errorf("find the checkout: %w", err)
 	}
-	root := filepath.Dir(strings.TrimSpace(string(gomod)))
+	return filepath.Dir(strings.TrimSpace(string(gomod))), nil
+}
+
+var prepare = sync.OnceValues(func() (build, error) {
+	root, err := checkout()
+	if err != nil {
+		return build{}, err
+	}
 	if out, err := exec.Command("make", "-C", root, "guest").CombinedOutput(); err != nil {
 		return build{}, fmt.Errorf("make guest: %w\n%s", err, out)
 	}

@@ -47,6 +47,8 @@ func describe(routes []route, version string) *huma.OpenAPI {
 			schema.AdditionalProperties = nil
 		}
 	}
+	failure := schemas.Map()["Reply"].Properties["error"]
+	*failure = huma.Schema{AnyOf: []*huma.Schema{{Ref: failure.Ref}, {Type: "null"}}} // huma cannot mark a reference nullable
 	return document
 }
 
