@@ -22,6 +22,7 @@ from .guest import Guest
 from .interrupts import interrupts
 from .iopub import IOPub
 from .kernel import Kernel
+from .state_requests import State
 from .wire import Wire
 
 _LINGER_MS = 1000
@@ -129,6 +130,7 @@ class App(IPKernelApp):
     def start(self) -> None:
         self.shell.packages.open_path()
         sys.argv[:] = [""]  # or argparse in a cell would choke on -f
+        self.kernel.state = State(f"{self.ip}-state", self.shell)
         self.kernel.serve()
         self.control_thread.join(_LINGER_MS / 1000)
         atexit.unregister(self.close)

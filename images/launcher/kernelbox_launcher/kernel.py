@@ -25,6 +25,7 @@ from .interrupts import interrupts
 from .limits import Json
 from .shell import ZMQInteractiveShell
 from .source import Compiler
+from .state_requests import State
 from .wire import now
 
 _COMM_TYPES = ("comm_open", "comm_msg", "comm_close")
@@ -37,6 +38,7 @@ class Kernel(IPythonKernel):
     shell_stream: Any = traitlets.Any()  # a ShellChannel
     shell: Any
     session: Any
+    state: State
 
     def __init__(self, loop: CellLoop, guest: Guest, **kwargs: Any) -> None:
         self.loop = loop
@@ -215,14 +217,21 @@ class Kernel(IPythonKernel):
         except Exception as error:
             reply = {"status": "error", "evalue": tracebacks.value(error)}
         self.session.send(stream, "kernelbox_reply", reply, parent, ident)
+        self.state.settle()
 
     def _operate(self, request: Json) -> Json:
         operation = request.get("op")
         if operation == "variables":
             return variables.describe(self.shell.user_ns, self.shell.user_ns_hidden)
         if operation == "prepare":
-            self._prepare(request.get("env") or {}, request.get("code") or "")
+            with self.state.preparing(env := request.get("env") or {}):
+                self._prepare(env, request.get("code") or "")
             return {}
+        if operation == "save":
+            return self.state.save(request)
+        if operation == "load":
+            with self.iopub_socket.muted():
+                return self.state.load(request)
         raise ValueError(f"unknown op {operation!r}")
 
     def _prepare(self, env: dict[str, str], code: str) -> None:
