@@ -15,6 +15,14 @@ func (h handlers) historyRoutes() []route {
 		id: "listExecutions", method: http.MethodGet, path: "/v1/sessions/{id}/executions", handler: h.inSession(executions),
 		summary: "List the session's cells, oldest first",
 		query:   pageParameters, reply: executionList{},
+	}, {
+		id: "getExecution", method: http.MethodGet, path: "/v1/sessions/{id}/executions/{number}", handler: h.inSession(getExecution),
+		summary: "Get one cell of the history, with its whole reply",
+		reply:   executionDetail{},
+	}, {
+		id: "watchOutput", method: http.MethodGet, path: "/v1/sessions/{id}/output", handler: h.inSession(h.watchOutput),
+		summary: "Follow what cells print and show, whoever runs them, without renewing the session",
+		reply:   media(eventStreamType),
 	}}
 }
 
@@ -60,6 +68,33 @@ func executions(w http.ResponseWriter, r *http.Request, handle *session.Handle) 
 		list.NextCursor = cursorAt(strconv.FormatInt(page[len(page)-1].Number, 10))
 	}
 	return api.WriteJSON(w, list)
+}
+
+// Execution is an alias because the OpenAPI generator skips embedded fields with unexported names.
+type Execution = execution
+
+type executionDetail struct {
+	Execution
+	Reply *session.Reply `json:"reply,omitempty" doc:"Absent while the cell runs."`
+}
+
+func getExecution(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
+	number, err := strconv.ParseInt(r.PathValue("number"), 10, 53)
+	if err != nil || number < 1 {
+		return api.Invalid("number must be a whole number from 1, as in the list of executions.")
+	}
+	page, _, err := handle.Executions(r.Context(), number-1, 1)
+	if err != nil {
+		return err
+	}
+	if len(page) == 0 || page[0].Number != number {
+		return api.NewProblem(http.StatusNotFound, "execution_not_found", "Cell %d has not run, or is older than the history reaches.", number)
+	}
+	detail := executionDetail{Execution: newExecution(&page[0])}
+	if page[0].Reply.Status != session.StatusRunning {
+		detail.Reply = &page[0].Reply
+	}
+	return api.WriteJSON(w, detail)
 }
 
 func newExecution(e *session.Execution) execution {
