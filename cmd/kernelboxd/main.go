@@ -72,6 +72,8 @@ hardened container that keeps its variables and files from one call to the next.
 		newRemoveCommand(),
 		newRestartCommand(),
 		newCopyCommand(),
+		newOpenCommand(),
+		newMCPCommand(),
 		newImageCommand(),
 		newDoctorCommand(),
 		newVersionCommand(),
