@@ -126,6 +126,26 @@ def fill(make):
 		s.ok(t, `os.remove("big")`)
 	})
 
+	t.Run("a neighbour's deletion hides nothing", func(t *testing.T) {
+		roomy := smallLimits
+		roomy.Disk *= 4
+		neighbour := newSandbox(t, roomy)
+		for _, overrun := range []func() bool{
+			func() bool { return s.run(t, `with open("big", "wb") as f: f.write(b"x" * (65 << 20))`).DiskFull },
+			func() bool {
+				_, result := s.command(t, guest.Command{Script: "cat /dev/zero >big"})
+				return result.DiskFull
+			},
+		} {
+			neighbour.sh(t, "fallocate -l 200M ballast")
+			_, err := s.Usage(within(t))
+			require.NoError(t, err)
+			neighbour.sh(t, "rm ballast; sync .") // statfs waits for the journal
+			assert.True(t, overrun())
+			s.ok(t, `os.remove("big")`)
+		}
+	})
+
 	t.Run("a locked folder counts", func(t *testing.T) {
 		_, result := s.command(t, guest.Command{Script: "mkdir -m 300 d; while :; do head -c 4M /dev/zero >d/$((n++)); sleep .01; done"})
 		assert.True(t, result.DiskFull)

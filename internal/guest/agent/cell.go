@@ -35,7 +35,9 @@ type cell struct {
 	ending     chan struct{} // closed under agent.mu
 	stopper    sync.WaitGroup
 
-	stopped guest.StopReason // guarded by agent.mu
+	// Guarded by agent.mu.
+	stopped guest.StopReason
+	overran bool // caught writing past the disk limit, if too late to be stopped for it
 }
 
 func (k *kernel) beginCell(event launcherEvent) {
@@ -145,7 +147,8 @@ func (c *cell) end(event launcherEvent, exit *guest.Exit) {
 	a.mu.Unlock()
 	c.stopper.Wait()
 
-	diskFull := a.disk.settle(stopped == guest.StopDisk)
+	written := bytesWritten(k.pid)
+	diskFull := a.disk.settle(written-k.settled.Swap(written), stopped == guest.StopDisk)
 	kills := a.memory.kills()
 	c.reply, c.outputs = event.Reply, event.Outputs
 	c.summary = guest.Outcome{
@@ -154,11 +157,11 @@ func (c *cell) end(event launcherEvent, exit *guest.Exit) {
 		Files:    a.changes.collect(workspace, c.began),
 		Duration: duration,
 		OOMKills: int(max(kills-c.oomKills, 0)),
-		DiskFull: diskFull,
 	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	c.summary.DiskFull = diskFull || c.overran
 	k.cell = nil
 	if k.alive() {
 		k.oomKills = kills

@@ -30,7 +30,10 @@ type children struct {
 type child struct {
 	pid    int
 	exited chan struct{}
-	status unix.WaitStatus // set before exited is closed
+
+	// Set before exited is closed.
+	status  unix.WaitStatus
+	written int64 // as from [bytesWritten]
 }
 
 func newChildren() *children {
@@ -50,7 +53,8 @@ func (c *children) reapOne() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var status unix.WaitStatus
-	pid, err := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED|unix.WALL, nil)
+	var usage unix.Rusage
+	pid, err := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED|unix.WALL, &usage)
 	if pid <= 0 {
 		return errors.Is(err, unix.EINTR)
 	}
@@ -60,7 +64,7 @@ func (c *children) reapOne() bool {
 		_ = unix.Kill(pid, unix.SIGCONT) // nobody else ever would
 	default:
 		delete(c.byPID, pid)
-		ours.status = status
+		ours.status, ours.written = status, usage.Oublock*512
 		close(ours.exited)
 	}
 	return true

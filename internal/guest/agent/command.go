@@ -67,7 +67,8 @@ func (a *agent) runCommand(stream net.Conn, spec guest.Command) (guest.CommandRe
 		defer time.AfterFunc(spec.Timeout, func() { stop(errTimedOut) }).Stop()
 	}
 	result := a.awaitShell(ctx, c.owner, shell)
-	result.DiskFull = a.disk.settle(result.DiskFull) && result.ExitCode != 0
+	overran := a.disk.settle(shell.written, result.DiskFull) || errors.Is(context.Cause(ctx), errDiskFull)
+	result.DiskFull = overran && result.ExitCode != 0
 	a.memory.kills() // so that they are not counted for the next cell
 	return result, nil
 }

@@ -102,9 +102,9 @@ func (d *disk) usage() int64 {
 
 // settle is called when a cell or command ends, so that the next is not blamed
 // for its last writes. It reports whether those, or any that it was stopped
-// for, went past the limit.
-func (d *disk) settle(stopped bool) (overran bool) {
-	if _, _, mayBeOver := d.estimate(); !mayBeOver && !stopped {
+// for, went past the limit. The bytes that it wrote show what statfs can hide.
+func (d *disk) settle(written int64, stopped bool) (overran bool) {
+	if last, _, mayBeOver := d.estimate(); !mayBeOver && !stopped && written < d.limit-last.used {
 		return false
 	}
 	d.walking.Lock()

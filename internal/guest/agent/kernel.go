@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,8 @@ type kernel struct {
 	ready  chan struct{}
 	dead   chan struct{} // closed once all is cleaned up and reported
 	stderr string        // its tail; set before dead is closed
+
+	settled atomic.Int64 // the bytes that it had written when its last cell ended
 
 	// Guarded by agent.mu.
 	lastExit    *guest.Exit // of the latest run that became ready, which may be this one

@@ -96,6 +96,7 @@ func (a *agent) stopWriters(t table, writers []process) {
 		switch {
 		case !claim(func(p process) bool { return slices.Contains(own, p) }):
 		case k.cell != nil:
+			k.cell.overran = true
 			k.cell.stop(guest.StopDisk)
 		case !unknown:
 			if k.diskStrikes++; k.diskStrikes >= kernelStrikes {
