@@ -3,31 +3,35 @@ package session
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"sync"
 
 	"github.com/kernelboxd/kernelboxd/internal/store"
 	"github.com/kernelboxd/kernelboxd/jupyterproto"
 	"github.com/kernelboxd/kernelboxd/kernel"
 )
 
-const (
-	maxViewers = 32
-	// maxAwaited bounds the requests of one notebook that still await a reply.
-	maxAwaited = 4096
-)
+const maxViewers = 32
 
 // ErrTooManyViewers means that a session has all the notebooks it may have.
 var ErrTooManyViewers = fmt.Errorf("%w: it has %d notebook connections", ErrQueueFull, maxViewers)
 
-// Viewer is told what the kernel says. Its functions run under the session's
-// lock, so they must neither block nor call back.
+// KernelLostError means that a cell did not run, since the kernel that it was meant for is gone.
+type KernelLostError struct {
+	Cause string // a whole sentence
+}
+
+func (e *KernelLostError) Error() string { return e.Cause }
+
+// Viewer is told what becomes of a session's kernel. Its functions run under
+// the session's lock, so they must neither block nor call back.
 type Viewer struct {
-	// OnMessage gets every iopub message, and the replies to this viewer's requests.
-	OnMessage func(jupyterproto.Channel, *jupyterproto.Message)
-	// OnKernelLost is called when the kernel has died, and OnKernelReady when there is one again.
+	// OnMessage gets every iopub message. OnReply, if set, gets those of the
+	// other channels, whoever asked for them.
+	OnMessage, OnReply func(jupyterproto.Channel, *jupyterproto.Message)
+	// OnKernelLost is called when the kernel has gone. OnKernelReady follows
+	// each new connection to a kernel, which need not be a new kernel.
 	OnKernelLost, OnKernelReady func()
 	// OnDeleted is the last call.
 	OnDeleted func()
@@ -37,11 +41,23 @@ type Viewer struct {
 type Notebook struct {
 	handle  Handle
 	viewer  Viewer
-	awaited map[string]struct{} // ids of its requests; guarded by the session's mu
+	release func()
+
+	// Guarded by the session's mu.
+	job  *job  // of its latest cell
+	lost error // set if the kernel has gone since that cell was sent
+}
+
+// NotebookCell is a client's execute_request.
+type NotebookCell struct {
+	Request *jupyterproto.Message // of which only the header is sent on
+	Content jupyterproto.ExecuteRequest
+	CellID  string
 }
 
 // Watch adds a viewer to a session that exists. It does not renew the session.
-// The notebook outlives the handle, and must be closed.
+// The notebook outlives the handle. It must be closed, at the latest once it is
+// done: [Manager.Close] waits for that.
 func (h *Handle) Watch(viewer Viewer) (*Notebook, error) {
 	s := h.session
 	s.mu.Lock()
@@ -52,14 +68,15 @@ func (h *Handle) Watch(viewer Viewer) (*Notebook, error) {
 	if len(s.viewers) >= maxViewers {
 		return nil, ErrTooManyViewers
 	}
+	closed := make(chan struct{})
+	if !s.spawn(func() { <-closed }) {
+		return nil, ErrDraining
+	}
 	if s.viewers == nil {
 		s.viewers = map[*Notebook]struct{}{}
 	}
-	n := &Notebook{handle: *h, viewer: viewer, awaited: map[string]struct{}{}}
+	n := &Notebook{handle: *h, viewer: viewer, release: sync.OnceFunc(func() { close(closed) })}
 	s.viewers[n] = struct{}{}
-	s.manager.mu.Lock()
-	s.pins++
-	s.manager.mu.Unlock()
 	return n, nil
 }
 
@@ -69,136 +86,189 @@ func (n *Notebook) Close() {
 	s.mu.Lock()
 	delete(s.viewers, n)
 	s.mu.Unlock()
-	n.handle.Close()
+	n.release()
 }
 
 // Done is closed when this replica has let go of the session.
 func (n *Notebook) Done() <-chan struct{} { return n.handle.session.ctx.Done() }
 
-// Execute runs an execute_request in its turn among the session's cells. The
-// kernel's own messages go to the viewers. answered is false if the kernel's
-// reply was not among them, so that the caller must make one up from the result.
-func (n *Notebook) Execute(ctx context.Context, request *jupyterproto.Message) (reply *Reply, answered bool, err error) {
+// Interrupt stops the running cell, whoever sent it.
+func (n *Notebook) Interrupt(ctx context.Context) error {
+	_, err := n.handle.Interrupt(ctx, "")
+	return err
+}
+
+// Restart is [Handle.Restart].
+func (n *Notebook) Restart(ctx context.Context) error {
+	_, err := n.handle.Restart(ctx)
+	return err
+}
+
+// Execute runs a cell in its turn among the session's cells, and interrupts it
+// if ctx ends. The kernel's own messages go to the viewers. A notebook runs one
+// cell at a time.
+func (n *Notebook) Execute(ctx context.Context, request NotebookCell) (*Reply, error) {
 	h, s := &n.handle, n.handle.session
-	var content jupyterproto.ExecuteRequest
-	if err := json.Unmarshal(request.Content, &content); err != nil {
-		return nil, false, invalid("execute_request", "has content that cannot be read: %v", err)
-	}
-	c := newCell(store.Running{ExecutionID: request.ID, Fingerprint: rand.Text(), Timeout: s.manager.config.MaxTimeout}, sourceNotebook, Python, content.Code)
-	c.request = func(k *kernel.Kernel) (*jupyterproto.Message, error) {
-		if content.AllowStdin {
-			if err := k.Open(s.ctx, jupyterproto.Stdin); err != nil {
-				return nil, err
-			}
-		}
-		return withTimeout(request, c)
-	}
+	running := store.Running{ExecutionID: request.Request.ID, Fingerprint: rand.Text(), Timeout: s.manager.config.MaxTimeout}
+	c := newCell(running, sourceNotebook, Python, request.Content.Code)
 	j := s.newJob(func(j *job) error { return h.run(j, c, Options{}) })
 	j.fingerprint = c.Fingerprint
 
 	s.mu.Lock()
+	n.lost = nil
+	c.request = func(k *kernel.Kernel) (*jupyterproto.Message, error) {
+		if err := n.checkKernel(); err != nil {
+			return nil, err
+		}
+		return s.notebookRequest(k, c, request)
+	}
 	s.resumeLocked()
-	if err = n.expectLocked(request); err == nil {
-		err = s.enqueueLocked(j, false)
-	}
-	s.mu.Unlock()
+	err := n.watchingLocked()
 	if err == nil {
-		err = s.await(ctx, j)
+		n.job, err = j, s.enqueueLocked(j, false)
 	}
-	s.mu.Lock()
-	_, unanswered := n.awaited[request.ID]
-	delete(n.awaited, request.ID)
 	s.mu.Unlock()
 	if err != nil {
-		return nil, false, err
-	}
-	return j.reply, !unanswered, nil
-}
-
-// withTimeout gives the guest the cell's deadline. It also turns stop_on_error
-// off, or a notebook's failure would abort the agent's next cell.
-func withTimeout(request *jupyterproto.Message, c *cell) (*jupyterproto.Message, error) {
-	metadata, content := map[string]json.RawMessage{}, map[string]json.RawMessage{}
-	if err := errors.Join(json.Unmarshal(request.Metadata, &metadata), json.Unmarshal(request.Content, &content)); err != nil {
+		j.cancel(err)
 		return nil, err
 	}
-	metadata["kernelbox"] = mustMarshal(cellMetadata{Timeout: c.Timeout.Seconds()})
-	content["stop_on_error"] = mustMarshal(false)
-	changed := *request
-	changed.Metadata, changed.Content = mustMarshal(metadata), mustMarshal(content)
-	return &changed, nil
+	if err := s.await(ctx, j); err != nil {
+		return nil, err
+	}
+	return j.reply, nil
 }
 
-// Send passes on a message that is not a cell. It does not wait in the queue,
-// unless there is no kernel yet.
-func (n *Notebook) Send(ctx context.Context, channel jupyterproto.Channel, msg *jupyterproto.Message) error {
-	h, s := &n.handle, n.handle.session
-	defer s.use()()
-	var k *kernel.Kernel
+// checkKernel keeps a cell out of a kernel that its author has not heard of yet.
+func (n *Notebook) checkKernel() error {
+	s := n.handle.session
 	s.mu.Lock()
-	box := s.box
-	s.mu.Unlock()
-	if box != nil {
-		k = box.liveKernel()
-	}
-	if k == nil {
-		found := make(chan *kernel.Kernel, 1)
-		err := s.inTurn(ctx, func(ctx context.Context) error {
-			_, k, err := h.kernel(ctx, Options{})
-			found <- k
-			return err
-		})
-		if err != nil {
-			return err
+	defer s.mu.Unlock()
+	return n.lost
+}
+
+// notebookRequest makes the request anew from checked parts. One that the kernel
+// could not read would never begin, and would hold the session until its timeout.
+func (s *session) notebookRequest(k *kernel.Kernel, c *cell, request NotebookCell) (*jupyterproto.Message, error) {
+	if request.Content.AllowStdin {
+		ctx, cancel := context.WithTimeout(s.ctx, answerTimeout)
+		defer cancel()
+		if err := k.Open(ctx, jupyterproto.Stdin); err != nil {
+			return nil, sandboxError("reach its kernel", err)
 		}
-		k = <-found
+	}
+	request.Content.StopOnError = false // or a notebook's failure could abort the agent's next cell
+	metadata := struct {
+		Launcher cellMetadata `json:"kernelbox"`
+		CellID   string       `json:"cellId,omitempty"`
+		Nonce    string       `json:"nonce"` // a kernel ignores a message that it has seen before
+	}{cellMetadata{Timeout: c.Timeout.Seconds()}, request.CellID, c.Fingerprint}
+	return &jupyterproto.Message{
+		ID: request.Request.ID, Type: request.Request.Type, Header: request.Request.Header,
+		Metadata: mustMarshal(metadata), Content: mustMarshal(request.Content),
+	}, nil
+}
+
+// Send passes on a message that is not a cell. It counts as use, and wakes the
+// session. It does not wait in the queue, unless there is no kernel yet.
+func (n *Notebook) Send(ctx context.Context, channel jupyterproto.Channel, msg *jupyterproto.Message) error {
+	s := n.handle.session
+	defer s.use()()
+	if msg.Type == "comm_msg" {
+		defer s.edited() // a widget has changed a variable, or run a callback
+	}
+	return n.send(ctx, channel, msg, func(ctx context.Context) (*kernel.Kernel, error) {
+		_, k, err := n.handle.kernel(ctx, Options{})
+		return k, err
+	})
+}
+
+// SendIfAwake is for what clients send with no person asking. It neither renews
+// the session nor wakes it, and may return [ErrExpired] or [ErrHibernated].
+func (n *Notebook) SendIfAwake(ctx context.Context, channel jupyterproto.Channel, msg *jupyterproto.Message) error {
+	s := n.handle.session
+	return n.send(ctx, channel, msg, func(ctx context.Context) (*kernel.Kernel, error) {
+		box, err := s.existing(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return s.kernelOf(ctx, box)
+	})
+}
+
+func (n *Notebook) send(ctx context.Context, channel jupyterproto.Channel, msg *jupyterproto.Message, reach func(context.Context) (*kernel.Kernel, error)) error {
+	s := n.handle.session
+	k, err := n.currentKernel()
+	if k == nil && err == nil {
+		k, err = n.kernelInTurn(ctx, reach)
+	}
+	if err != nil {
+		return err
 	}
 	// Not ctx: half a message would cost everyone the connection.
 	sendCtx, cancel := context.WithTimeout(s.ctx, answerTimeout)
 	defer cancel()
-	if err := k.Open(sendCtx, channel); err != nil {
-		return sandboxError("reach its kernel", err)
+	if err = k.Open(sendCtx, channel); err == nil {
+		err = k.Send(sendCtx, channel, msg)
 	}
-	s.mu.Lock()
-	err := n.expectLocked(msg)
-	s.mu.Unlock()
 	if err != nil {
-		return err
-	}
-	if err := k.Send(sendCtx, channel, msg); err != nil {
 		return sandboxError("reach its kernel", err)
 	}
 	return nil
 }
 
-func (n *Notebook) expectLocked(msg *jupyterproto.Message) error {
+// currentKernel returns nil if there is no connection, or its kernel has been given up.
+func (n *Notebook) currentKernel() (k *kernel.Kernel, err error) {
+	s := n.handle.session
+	s.mu.Lock()
+	box, sandbox, err := s.box, s.record.Sandbox, n.watchingLocked()
+	s.mu.Unlock()
+	if err == nil && box != nil && sandbox != nil && sandbox.KernelRun != "" {
+		k = box.liveKernel()
+	}
+	return k, err
+}
+
+func (n *Notebook) kernelInTurn(ctx context.Context, reach func(context.Context) (*kernel.Kernel, error)) (*kernel.Kernel, error) {
+	found := make(chan *kernel.Kernel, 1)
+	err := n.handle.session.inTurn(ctx, func(ctx context.Context) error {
+		k, err := n.currentKernel()
+		if k == nil && err == nil {
+			k, err = reach(ctx)
+		}
+		found <- k
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return <-found, nil
+}
+
+// watchingLocked keeps a notebook from bringing a deleted session back.
+func (n *Notebook) watchingLocked() error {
 	if _, watching := n.handle.session.viewers[n]; !watching {
 		return ErrNotFound
-	}
-	if len(n.awaited) >= maxAwaited {
-		return fmt.Errorf("%w: %d requests of this notebook have no reply yet", ErrQueueFull, maxAwaited)
-	}
-	if strings.HasSuffix(msg.Type, "_request") {
-		n.awaited[msg.ID] = struct{}{}
 	}
 	return nil
 }
 
 func (n *Notebook) routeLocked(channel jupyterproto.Channel, msg *jupyterproto.Message) {
-	if channel != jupyterproto.IOPub {
-		if _, ours := n.awaited[msg.ParentID]; !ours {
-			return
-		}
-		if channel != jupyterproto.Stdin {
-			delete(n.awaited, msg.ParentID)
-		}
+	if channel == jupyterproto.IOPub {
+		n.viewer.OnMessage(channel, msg)
+	} else if n.viewer.OnReply != nil {
+		n.viewer.OnReply(channel, msg)
 	}
-	n.viewer.OnMessage(channel, msg)
 }
 
 func (s *session) announceDeathLocked() {
+	lost := &KernelLostError{Cause: "The kernel was replaced."}
+	if notice := s.record.Notice; notice != nil && !s.record.Hibernated {
+		lost.Cause = notice.Cause
+	}
 	for n := range s.viewers {
+		n.lost = lost
 		n.viewer.OnKernelLost()
+		s.withdrawLocked(n.job, lost)
 	}
 }
 
@@ -215,4 +285,40 @@ func (s *session) closeViewersLocked() {
 		n.viewer.OnDeleted()
 	}
 	clear(s.viewers)
+}
+
+// Each calls visit with the tenant's sessions, on any replica, until it returns false.
+func (m *Manager) Each(ctx context.Context, tenant Tenant, visit func(Info) bool) error {
+	for after := ""; ; {
+		records, err := m.config.Store.List(ctx, tenant.Name, after, listBatch)
+		if err != nil {
+			return fmt.Errorf("list the sessions: %w", err)
+		}
+		for i := range records {
+			if !visit(m.describe(m.freshest(&records[i]))) {
+				return nil
+			}
+		}
+		if len(records) < listBatch {
+			return nil
+		}
+		after = records[len(records)-1].Thread
+	}
+}
+
+// Describe is [Handle.Info] for a session that another replica may own.
+func (m *Manager) Describe(ctx context.Context, tenant Tenant, thread ThreadID) (Info, error) {
+	record, err := m.config.Store.Get(ctx, store.Key{Tenant: tenant.Name, Thread: string(thread)})
+	if errors.Is(err, store.ErrNotFound) {
+		return Info{}, ErrNotFound
+	}
+	if err != nil {
+		return Info{}, fmt.Errorf("read the session: %w", err)
+	}
+	return m.describe(m.freshest(&record)), nil
+}
+
+// Undone reports whether a restore or a rewind has taken back the effects of a cell in the history.
+func (h *Handle) Undone(number int64) bool {
+	return isUndone(h.session.snapshot().Saved.Undone, number)
 }
