@@ -1,0 +1,1 @@
+"""The token audit: what a conversation costs with each of three tools."""
