@@ -23,7 +23,7 @@ import (
 
 const (
 	// progressInterval keeps clients and proxies from giving up on a long cell.
-	progressInterval = 10 * time.Second
+	progressInterval = 5 * time.Second
 	// maxLineBytes is well over the daemon's limits, since a longer line ends the connection.
 	maxLineBytes = 64 << 20
 )
