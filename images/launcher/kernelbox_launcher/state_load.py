@@ -8,6 +8,7 @@ import linecache
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -16,13 +17,14 @@ from . import state_format, state_settings
 from .limits import Json
 from .state_format import Part, Reasons
 from .state_salvage import Salvager, Watchdog
+from .state_trial import rehearse
 
 _SLOWEST_BYTES_PER_SECOND = 1 << 20
 
 
 def load(part: Part, shell: Any, seconds: float) -> Reasons:
     """Returns what would not load."""
-    header = part.header
+    header, deadline = part.header, time.monotonic() + seconds
     with Watchdog(seconds * state_format.PATIENCE) as watchdog:
         loader = _Loader(part, shell.user_ns, watchdog)
         home = os.getcwd()
@@ -31,7 +33,7 @@ def load(part: Part, shell: Any, seconds: float) -> Reasons:
         loader.attempt("(installed packages)", partial(shell.packages.refresh, True))
         with _also_on_path(home), _without_collections():
             loader.import_modules()
-            loader.load_values()
+            loader.load_values(deadline)
             loader.rebind_in_modules()
             shell.packages.widen_pandas()
         loader.restore_settings()
@@ -48,6 +50,7 @@ class _Loader:
         self._namespace = namespace
         self._watchdog = watchdog
         self._settings: Json = {}
+        self._fatal: set[int] = set()
 
     def attempt(self, name: str, work: Callable[[], object]) -> None:
         try:
@@ -65,24 +68,36 @@ class _Loader:
             if module not in sys.modules and module.rpartition(".")[0] in sys.modules:
                 self.attempt(module, partial(importlib.import_module, module))
 
-    def load_values(self) -> None:
-        with contextlib.suppress(BaseException):
-            self._load_quickly()
-            return
+    def load_values(self, deadline: float) -> None:
+        if not self._header["rehearse"] or self._rehearse(deadline):
+            with contextlib.suppress(BaseException):
+                self._load_quickly()
+                return
         failures = self._salvage()
         # A __setstate__ or __hash__ may have needed a global that was loaded after it.
         if any(why.startswith("NameError") for why in failures.values()):
             failures = self._salvage()
         self.missing.update(failures)
 
+    def _rehearse(self, deadline: float) -> bool:
+        """Tells whether all will load. If not, notes the steps that crash."""
+        if rehearse(lambda _: self._load_quickly(), deadline) is None:
+            return True
+        while (position := rehearse(self._salvage, deadline)) is not None:
+            if position in self._fatal:
+                raise RuntimeError("loading the variables crashes the process")
+            self._fatal.add(position)
+        return False
+
     def _load_quickly(self) -> None:
         unpickler = pickle.Unpickler(self._stream(), buffers=self._part.buffers)
-        extra = len(self._part.pickles) / _SLOWEST_BYTES_PER_SECOND
+        seconds = self._watchdog.patience + len(self._part.pickles) / _SLOWEST_BYTES_PER_SECOND
         for name in self._header["order"]:
-            self._bind(name, self._watchdog.call(unpickler.load, extra))
+            self._bind(name, self._watchdog.call(unpickler.load, seconds))
 
-    def _salvage(self) -> Reasons:
+    def _salvage(self, report: Callable[[int], None] = lambda _: None) -> Reasons:
         salvager = Salvager(self._stream(), self._part.buffers, self._watchdog)
+        salvager.fatal, salvager.report = self._fatal, report
         failures = {}
         for name in self._header["order"]:
             value = salvager.load()

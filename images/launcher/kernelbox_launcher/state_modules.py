@@ -32,6 +32,12 @@ def is_importable(obj: Any, name: str | None = None) -> bool:
     return found is obj
 
 
+def is_users(kind: type) -> bool:
+    """Tells whether a class comes from a cell, or from a module that was not installed."""
+    name = module_of(kind)
+    return name == "__main__" or _is_users(_contents(sys.modules.get(name)))
+
+
 def importable_name(value: object) -> str | None:
     if not issubclass(type(value), ModuleType):
         return None
@@ -63,10 +69,10 @@ def homes(values: Json) -> dict[str, list[Home]]:
     }
     found: dict[int, list[Home]] = {}
     for module, contents in _modules() if wanted else ():
-        is_users = _is_users(contents)
-        if is_users or any(wanted.values()):
+        own = _is_users(contents)
+        if own or any(wanted.values()):
             for name, value in list(contents.items()):
-                if id(value) in wanted and (is_users or wanted[id(value)]) and name[:2] != "__":
+                if id(value) in wanted and (own or wanted[id(value)]) and name[:2] != "__":
                     found.setdefault(id(value), []).append((module, name))
     return {name: found[id(values[name])] for name in shared if id(values[name]) in found}
 
@@ -133,4 +139,6 @@ def _contents(module: object) -> Json:
 
 def _is_users(contents: Json) -> bool:
     file = contents.get("__file__")
+    if contents.get("__package__") == __package__:
+        return False
     return isinstance(file, str) and "-packages/" not in file and not file.startswith(_STDLIB)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from . import state_rebuild as rebuild
 from .state_code import static_base, with_state
 from .state_format import RefusalError
-from .state_modules import is_importable, module_of
+from .state_modules import is_importable, is_users, module_of
 
 # By "module.Class", or by a whole package. Subclasses are refused too.
 _REFUSED = {
@@ -79,11 +79,15 @@ def reduce_checked(obj: Any) -> Any:
         if getattr(obj, "__module__", None) != "__main__":
             return reduced
         return _raw_instance(obj)  # its name means nothing to a new kernel
-    if module_of(kind) == "__main__" and (*reduced, None)[2] is None and _inherits_reduce(kind):
-        if state := object.__getstate__(obj):  # a subclass of Counter or date, with attributes
-            items = (*reduced[3:5], None, None)[:2]
-            return *reduced[:2], state, *items, rebuild.set_state
+    make, args, state, items, pairs = (*reduced, None, None, None)[:5]
+    may_lose_state = state is None and module_of(kind) == "__main__" and _inherits_reduce(kind)
+    if may_lose_state and (state := object.__getstate__(obj)):  # a Counter with attributes, say
+        return make, args, state, items, pairs, rebuild.set_state
     return reduced
+
+
+def has_users_hooks(kind: type) -> bool:
+    return any(not _PICKLE_HOOKS.isdisjoint(vars(base)) and is_users(base) for base in kind.__mro__)
 
 
 def _inherits_reduce(kind: type) -> bool:

@@ -23,6 +23,7 @@ _SHARED = (
     ("__main__", "__dict__"),
     ("builtins", "__dict__"),
     ("os", "environ"),
+    ("os", "environb"),
     ("sys", "modules"),
     ("sys", "path"),
     ("sys", "argv"),
@@ -55,7 +56,7 @@ class Sink:
                 self._keep(view[:2])
                 view, self._at_start = view[2:], False
             framed = 0
-            if view[:1] == pickle.FRAME:
+            if bytes(view[:1]) == pickle.FRAME:
                 framed, view = int.from_bytes(view[1:_FRAME_HEADER], "little"), view[_FRAME_HEADER:]
             self._payload_is_next = len(view) > framed
         self._keep(view)
@@ -73,7 +74,7 @@ class Pickler(pickle.Pickler):
         self.buffers: list[tuple[Json, memoryview]] = []
         self._reducer = reducer
         shared = (getattr(sys.modules[module], name) for module, name in _SHARED)
-        self.memo = {id(value): (at, value) for at, value in enumerate(shared)}  # type: ignore[assignment]
+        self.memo = {id(value): (at, value) for at, value in enumerate(shared)}
 
     def reducer_override(self, obj: Any) -> Any:
         reduce = self._reducer[type(obj)]
@@ -108,9 +109,11 @@ class Reducer(dict[type, Reduce | None]):
     def __init__(self) -> None:
         self.modules: set[str] = set()
         self.sources: dict[str, str] = {}
+        self.runs_users_code = False  # when it is loaded
         self._globals = state_modules.Globals()
 
     def __missing__(self, kind: type) -> Reduce | None:
+        self.runs_users_code |= state_objects.has_users_hooks(kind)
         self[kind] = reduce = self._choose(kind)
         return reduce
 

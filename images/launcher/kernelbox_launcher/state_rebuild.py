@@ -179,8 +179,8 @@ def memory_of(value: Any) -> Any:
 
 def array(data: Any, kind: type, dtype: Any, shape: Any, strides: Any, writeable: bool) -> Any:
     was_read_in_place = hasattr(data, "dtype")
-    if was_read_in_place and type(data) is kind and data.dtype == dtype and not dtype.metadata:
-        made = data
+    if was_read_in_place and data.dtype == dtype and not dtype.metadata and type(data) is kind:
+        made: Any = data
     else:
         made = empty_array(dtype, shape, strides, kind)
         source = memory_of(data) if was_read_in_place else data

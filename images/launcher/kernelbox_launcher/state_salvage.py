@@ -18,9 +18,14 @@ T = TypeVar("T")
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
 _TO_MARK = 0
+_SECOND_CHANCE = 1 / 50  # of the usual patience, for code that has hung before
 
 
-class _HungError(BaseException):
+class _Alarm(BaseException):
+    """Passes through the user's `except Exception`."""
+
+
+class HungError(RefusalError):
     pass
 
 
@@ -28,7 +33,7 @@ class Watchdog:
     """Stops the user's code when it hangs. A cell's own alarm is put back afterwards."""
 
     def __init__(self, patience: float) -> None:
-        self._patience = patience
+        self.patience = patience
         self._watching = False
 
     def __enter__(self) -> "Watchdog":
@@ -41,13 +46,14 @@ class Watchdog:
         signal.signal(signal.SIGALRM, self._handler or signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, *self._timer)
 
-    def call(self, work: Callable[[], T], extra_seconds: float = 0) -> T:
-        signal.setitimer(signal.ITIMER_REAL, self._patience + extra_seconds, self._patience)
+    def call(self, work: Callable[[], T], seconds: float = 0) -> T:
+        """Raises HungError after `seconds`, or by default when patience runs out."""
+        signal.setitimer(signal.ITIMER_REAL, seconds or self.patience, self.patience)
         try:
             self._watching = True
             return interrupts.call(work)
-        except _HungError:
-            raise RefusalError(f"loading it hung for {self._patience:.3g} s") from None
+        except _Alarm:
+            raise HungError(f"loading it hung for {self.patience:.3g} s") from None
         finally:
             self._watching = False
 
@@ -57,7 +63,7 @@ class Watchdog:
                 return
             frame = frame.f_back
         if self._watching:
-            raise _HungError
+            raise _Alarm
 
 
 class _Placeholder:
@@ -74,6 +80,9 @@ class Salvager(pickle._Unpickler):
         super().__init__(stream, buffers=buffers)
         self._stream: Any = stream
         self._watchdog = watchdog
+        self.fatal: set[int] = set()  # the positions of steps that must not be run
+        self.report: Callable[[int], None] = lambda _: None
+        self._hung: set[int] = set()
         self._broken: dict[int, str] = {}
         self._holders: dict[int, list[object]] = {}
         self._alive: list[object] = []  # or an id would come to mean another object
@@ -91,17 +100,28 @@ class Salvager(pickle._Unpickler):
         levels = len(self.metastack) - (count == _TO_MARK)
         target = below[depth - 1] if fills else None
         why = next(filter(None, map(self.why_broken, [target, *inputs])), None)
-        if why is None:
-            try:
-                self._watchdog.call(partial(run, self))
-            except BaseException as error:
-                why = reason(error)
+        why = why or self._run(run, type(target) if fills else inputs[0] if inputs else None)
         if why is not None:
             del self.metastack[levels:], below[depth:]
             self.stack, self.append = below, below.append
             if not fills:
                 below.append(_Placeholder())
         self._link(below[-1], inputs, why)
+
+    def _run(self, run: Callable[[Any], None], author: object) -> str | None:
+        """Returns why a step failed. `author` is the class or function whose code it runs."""
+        position = self._stream.tell()
+        if position in self.fatal:
+            return "loading it crashed the process"
+        self.report(position)
+        share = _SECOND_CHANCE if id(author) in self._hung else 1
+        try:
+            self._watchdog.call(partial(run, self), self._watchdog.patience * share)
+        except BaseException as error:
+            if isinstance(error, HungError):
+                self._hung.add(id(author))
+            return reason(error)
+        return None
 
     def _reduce(self) -> None:
         """A call whose result is dropped is a state setter, which fills its first argument."""

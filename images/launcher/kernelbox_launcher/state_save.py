@@ -67,6 +67,7 @@ class Snapshot:
             "submodules": state_modules.submodules({*modules.values(), *reducer.modules}),
             "homes": {name: found for name, found in homes.items() if name not in skipped},
             "sources": reducer.sources,
+            "rehearse": reducer.runs_users_code,
             "order": order,
             "pickles": pickler.sink.size,
             "buffers": [entry for entry, _ in pickler.buffers],

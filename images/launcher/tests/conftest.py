@@ -31,3 +31,11 @@ def fresh(tmp_path):
     kernel = Kernel(tmp_path)
     yield kernel
     kernel.close()
+
+
+@pytest.fixture
+def second(tmp_path):
+    """Another kernel, with the files of `fresh`."""
+    kernel = Kernel(tmp_path)
+    yield kernel
+    kernel.close()
