@@ -6,6 +6,7 @@ BIN ?= bin
 DIST ?= dist
 
 VENV := $(CURDIR)/.cache/venv/bin
+WEB := internal/api/web
 WITH_ENV := $(CURDIR)/scripts/with-env.sh
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
@@ -16,7 +17,7 @@ PYTHON_TESTS ?= $(sort $(patsubst %/tests,%,$(patsubst %/,%,$(dir $(call find,-n
 python_source = $(shell find $(1) -name '.?*' -prune -o -name tests -prune -o -name '*.py' ! -name 'test_*' ! -name conftest.py -print)
 
 .NOTPARALLEL:
-.PHONY: help build guest engine venv image setup run test test-go test-python lint lint-go lint-python lint-shell fmt dist clean
+.PHONY: help build guest engine venv image setup run test test-go test-python lint lint-go lint-python lint-web lint-shell fmt dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -45,6 +46,7 @@ test: test-go test-python ## Set up, then run every test
 
 test-go: setup venv
 	@scripts/ensure-redis.sh
+	@scripts/ensure-s3.sh
 	$(WITH_ENV) go test -race -count=1 -p 2 -timeout 30m ./...
 
 test-python: setup venv
@@ -53,7 +55,7 @@ test-python: setup venv
 		echo "pytest $$dir"; (cd $$dir && PATH="$(VENV):$$PATH" $(WITH_ENV) python -m pytest -q --timeout 600); \
 	done
 
-lint: lint-go lint-python lint-shell ## Check all Go, Python and shell
+lint: lint-go lint-python lint-web lint-shell ## Check all Go, Python, JavaScript and shell
 
 lint-go:
 	@scripts/ensure-linter.sh
@@ -66,14 +68,22 @@ lint-python: venv
 	@echo mypy clients/python; $(VENV)/mypy --strict $(call python_source,clients/python)
 	@echo mypy examples; $(VENV)/mypy --strict $(call python_source,examples)
 
+$(WEB)/node_modules: $(WEB)/package-lock.json
+	cd $(WEB) && npm ci --no-audit --no-fund --ignore-scripts
+	@touch $@
+
+lint-web: $(WEB)/node_modules
+	cd $(WEB) && npm run --silent lint
+
 lint-shell: venv
 	$(VENV)/shellcheck --external-sources .ci/run $(call find,-name '*.sh')
 
-fmt: venv ## Format all Go and Python
+fmt: venv $(WEB)/node_modules ## Format all Go, Python and JavaScript
 	@scripts/ensure-linter.sh
 	.cache/bin/golangci-lint fmt
 	$(VENV)/ruff check --quiet --select I --fix
 	$(VENV)/ruff format
+	cd $(WEB) && npm run --silent format
 
 dist: venv ## Fill dist/ with release archives; PLATFORMS=linux/amd64 narrows them
 	@scripts/dist.sh '$(DIST)' $(VERSION) $(PLATFORMS)

@@ -28,9 +28,6 @@ func openDirectory(location, deployment string) (directory, error) {
 		err = os.MkdirAll(root, 0o700)
 	}
 	if err == nil {
-		root, err = filepath.EvalSymlinks(root)
-	}
-	if err == nil {
 		err = syncPath(filepath.Dir(root))
 	}
 	return directory(root), diskError(err)

@@ -38,19 +38,22 @@ func (s *splitter) free() {
 	splitters.Put(s)
 }
 
-// Read remembers the source's error, because the chunker would take
-// io.ErrUnexpectedEOF for the end.
+// Read keeps the source's error from the chunker, which would ignore
+// io.ErrUnexpectedEOF and read on for ever.
 func (s *splitter) Read(p []byte) (n int, err error) {
 	if s.err == nil {
 		n, s.err = s.source.Read(p)
 	}
-	return n, s.err
+	if s.err != nil {
+		return n, io.EOF
+	}
+	return n, nil
 }
 
 // next returns no content at the end of the stream.
 func (s *splitter) next(into *buffer) ([]byte, error) {
-	chunk, _ := s.chunker.Next(into[:0]) // it has no errors but the source's
-	if s.err != nil && s.err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
+	chunk, _ := s.chunker.Next(into[:0]) // its only error is the end
+	if s.err != nil && s.err != io.EOF { // a wrapped EOF is a failure
 		return nil, s.err
 	}
 	return chunk.Data, nil

@@ -32,7 +32,7 @@ func TestKernelsAndCells(t *testing.T) {
 		assert.Equal(t, guest.Kernel{Run: first.Run, Key: first.Key}, second)
 		s.ok(t, `import os, signal, subprocess, time
 assert os.environ["COLOUR"] == "red" and os.environ["https_proxy"].startswith("http://127.0.0.1:")
-assert open("/proc/self/oom_score_adj").read() == "1000\n"`)
+assert open("/proc/self/oom_score_adj").read() == "900\n"`)
 	})
 
 	t.Run("a cell lists only its own files", func(t *testing.T) {

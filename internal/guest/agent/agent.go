@@ -42,6 +42,7 @@ type agent struct {
 	memory   *memory
 	disk     *disk
 	changes  changes
+	archives archives
 	fileGate gate
 	busy     chan struct{} // tells the monitor that a cell or command began
 	starting sync.Mutex    // one kernel is spawned at a time

@@ -6,9 +6,11 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,6 +24,9 @@ const runDir = "/run/kernelbox"
 // With the ipc transport, a port is only the end of a socket's name.
 var channelPorts = map[string]int{"shell": 1, "control": 2, "stdin": 3, "iopub": 4, "hb": 5}
 
+// stateChannel is the launcher's own socket, for saving and loading variables.
+const stateChannel = "state"
+
 // connection is a kernel's folder of sockets, and its Jupyter connection file.
 type connection struct {
 	run, key string
@@ -32,6 +37,9 @@ func (c connection) file() string { return filepath.Join(c.dir(), "kernel.json")
 func (c connection) ip() string   { return filepath.Join(c.dir(), "socket") }
 
 func (c connection) socket(channel string) string {
+	if channel == stateChannel {
+		return c.ip() + "-" + channel
+	}
 	return c.ip() + "-" + strconv.Itoa(channelPorts[channel])
 }
 
@@ -92,7 +100,7 @@ func removeByForce(root string) {
 // be dialled even after a cell has removed or replaced it.
 func (k *kernel) pinSockets() {
 	pins := map[string]*os.File{}
-	for channel := range channelPorts {
+	for _, channel := range append(slices.Collect(maps.Keys(channelPorts)), stateChannel) {
 		if pin, err := os.OpenFile(k.socket(channel), unix.O_PATH, 0); err == nil {
 			pins[channel] = pin
 		}
@@ -115,7 +123,7 @@ func (a *agent) dialKernel(id, channel string) (net.Conn, error) {
 	defer a.mu.Unlock()
 	k := a.kernels[id]
 	switch {
-	case channelPorts[channel] == 0:
+	case channelPorts[channel] == 0 && channel != stateChannel:
 		return nil, refuse(guest.CodeInvalidRequest, "a kernel has no channel %q", channel)
 	case !k.alive():
 		return nil, refuse(guest.CodeNoKernel, "the kernel is not running")

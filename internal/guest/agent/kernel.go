@@ -159,6 +159,8 @@ func (k *kernel) spawn(extraEnv map[string]string) error {
 		closeOutlets(&stderr, &events)
 		return refuse(guest.CodeKernelStart, "start the kernel: %v", err)
 	}
+	// Just below the most, which is for commands and the child that saves variables.
+	_ = os.WriteFile(procPath(k.pid, "oom_score_adj"), []byte("900"), 0)
 	stderr.follow(k.child)
 	events.follow(k.child)
 	a.mu.Lock()

@@ -123,6 +123,14 @@ func (a *agent) handle(stream net.Conn, req guest.Request) (reply guest.Reply, e
 	case guest.OpList:
 		defer a.fileGate.enter()()
 		reply.Listing, err = list(req.Path)
+	case guest.OpPlanArchive:
+		reply.Plan, err = a.planArchive(untilHangUp(stream))
+	case guest.OpReadArchive:
+		err = a.readArchive(stream, req.Path)
+	case guest.OpWriteArchive:
+		err = a.writeArchive(stream)
+	case guest.OpFinishArchives:
+		err = a.finishArchives()
 	case guest.OpRunCommand:
 		reply.Result, err = a.runCommand(stream, req.Command)
 	case guest.OpCancelCommand:
