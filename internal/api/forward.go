@@ -16,8 +16,10 @@ import (
 )
 
 const (
-	// forwardedHeader stops a request from going round replicas that disagree.
+	// forwardedHeader has a value for each hop. A session with no sandbox changes
+	// hands between calls, so a second hop is fair; more means replicas that disagree.
 	forwardedHeader = "Kernelbox-Forwarded"
+	maxHops         = 3
 	peerDialTimeout = 3 * time.Second
 	ownerRetryDelay = 200 * time.Millisecond
 )
@@ -59,7 +61,7 @@ func (s *Server) AtOwner(r *http.Request, caller Caller, thread session.ThreadID
 		if !ok {
 			return err
 		}
-		if r.Header.Get(forwardedHeader) != "" {
+		if len(r.Header.Values(forwardedHeader)) >= maxHops {
 			return session.ErrMoved
 		}
 		if err = remote(elsewhere.Owner); !errors.Is(err, errOwnerUnreachable) {
@@ -97,7 +99,7 @@ func (s *Server) forward(w http.ResponseWriter, r *http.Request, owner store.Rep
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL = original
 			p.Out.URL.Scheme, p.Out.URL.Host = target.Scheme, target.Host
-			p.Out.Header.Set(forwardedHeader, "1")
+			p.Out.Header.Add(forwardedHeader, "1")
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = peerError(err) },
 	}

@@ -16,6 +16,7 @@ const tendInterval = 500 * time.Millisecond
 func (m *Manager) tend() {
 	for _, s := range m.resident() {
 		s.mu.Lock()
+		s.resumeLocked() // a cell left behind in an outage would keep the session busy for ever
 		if _, due := s.expiryLocked(); due {
 			s.oneAtATimeLocked(&s.expiring, s.expire)
 		} else if s.wantsCheckpointLocked() {

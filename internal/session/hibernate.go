@@ -143,7 +143,7 @@ func (s *session) hibernateIdle(cause string) error {
 		return nil
 	}
 	err := s.whileQuiet(s.hibernate)
-	if !isAny(err, ErrCheckpointFailed, checkpoint.ErrTooLarge) {
+	if !s.pastSaving(err) {
 		return err
 	}
 	if err := s.life.acquire(s.ctx); err != nil {
@@ -154,6 +154,21 @@ func (s *session) hibernateIdle(cause string) error {
 		return nil
 	}
 	return s.end(s.ctx, fmt.Sprintf("%s Its state could not be saved: %s.", cause, describeFailure(err)))
+}
+
+// maxHibernateFailures keeps a passing fault, such as a lost stream, from costing a session its state.
+const maxHibernateFailures = 3
+
+// pastSaving counts a try at hibernating, and reports whether another would fail as well.
+func (s *session) pastSaving(err error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if isAny(err, ErrCheckpointFailed, ErrSandbox) {
+		s.hibernateFailures++
+	} else {
+		s.hibernateFailures = 0
+	}
+	return s.hibernateFailures >= maxHibernateFailures || errors.Is(err, checkpoint.ErrTooLarge)
 }
 
 // evictOne hibernates the least recently used session that is idle and can be saved.

@@ -39,6 +39,7 @@ type session struct {
 
 	edits                   int // counts the calls that may have changed the state
 	recoveries              int // since a cell last began
+	hibernateFailures       int // in a row
 	saveFailedAt            time.Time
 	stopSaving              context.CancelFunc // of the checkpoint that is being taken
 	expiring, checkpointing bool               // upkeep that is under way
