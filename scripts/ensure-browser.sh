@@ -16,5 +16,6 @@ lock browser
 find_browser && exit
 can_apt_install || die "the browser tests need Chromium or Chrome on PATH, or its path in CHROMIUM." \
 	"Install it, for example with 'sudo apt-get install chromium'."
+# The fonts are those that the dashboard prefers, so that screenshots match.
 apt_install chromium fonts-inter fonts-jetbrains-mono
 find_browser

@@ -75,7 +75,8 @@ type Execution = execution
 
 type executionDetail struct {
 	Execution
-	Reply *session.Reply `json:"reply,omitempty" doc:"Absent while the cell runs."`
+	Reply  *session.Reply `json:"reply,omitempty" doc:"Absent while the cell runs."`
+	Undone bool           `json:"undone" doc:"A restore or a rewind has taken back what it did."`
 }
 
 func getExecution(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
@@ -90,7 +91,7 @@ func getExecution(w http.ResponseWriter, r *http.Request, handle *session.Handle
 	if len(page) == 0 || page[0].Number != number {
 		return api.NewProblem(http.StatusNotFound, "execution_not_found", "Cell %d has not run, or is older than the history reaches.", number)
 	}
-	detail := executionDetail{Execution: newExecution(&page[0])}
+	detail := executionDetail{Execution: newExecution(&page[0]), Undone: handle.Undone(number)}
 	if page[0].Reply.Status != session.StatusRunning {
 		detail.Reply = &page[0].Reply
 	}

@@ -18,7 +18,7 @@ export function renderCell(thread, execution, live) {
     live ?? element("div", "outputs", ...(execution.reply ? outputsOf(thread, execution.reply) : []));
   return element(
     "li",
-    "cell",
+    execution.undone ? "cell undone" : "cell",
     head(execution),
     highlight(bounded(execution.code.trimEnd()), execution.language),
     outputs,
@@ -26,11 +26,12 @@ export function renderCell(thread, execution, live) {
 }
 
 /** @param {Execution} execution */
-function head({ number, status, language, source, started_at, duration_ms }) {
+function head({ number, status, language, source, started_at, duration_ms, undone }) {
   const notes = [
     status !== "running" && duration(duration_ms),
     language === "bash" && "Bash",
     source === "notebook" && "From a notebook",
+    undone && "Undone by a restore or a rewind",
   ];
   return element(
     "div",

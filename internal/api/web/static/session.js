@@ -66,7 +66,10 @@ export class SessionView {
   watch(signal) {
     follow(sessionPath(this.session.id, "/output"), AbortSignal.any([signal, this.#closing.signal]), {
       onEvent: (name, output) => this.#transcript.addOutput(name, output),
-      onChange: () => this.#onChange(),
+      onChange: () => {
+        this.#transcript.addOutput("omitted", {});
+        this.#onChange();
+      },
     });
   }
 

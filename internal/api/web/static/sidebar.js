@@ -29,13 +29,22 @@ function matchesFilter({ id, status, labels }) {
 }
 
 /**
+ * @param {Session} a
+ * @param {Session} b
+ */
+function byActivity(a, b) {
+  return (
+    Number(b.status === "busy") - Number(a.status === "busy") ||
+    Date.parse(b.last_used_at) - Date.parse(a.last_used_at)
+  );
+}
+
+/**
  * @param {{sessions: Session[], complete: boolean, usage: Map<string, Usage>}} known
  * @param {string | null} chosen
  */
 export function showSessions({ sessions, complete, usage }, chosen) {
-  const matching = sessions
-    .filter(matchesFilter)
-    .sort((a, b) => Date.parse(b.last_used_at) - Date.parse(a.last_used_at));
+  const matching = sessions.filter(matchesFilter).sort(byActivity);
   const shown = matching.slice(0, MAX_ROWS).map((session) => {
     const row = rows.get(session.id) ?? newRow(session.id);
     const used = usage.get(session.id);

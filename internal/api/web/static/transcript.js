@@ -39,7 +39,10 @@ export function followNewest() {
 export class Transcript {
   #session;
   #signal;
-  /** @type {Map<number, {id: string, running: boolean, item: HTMLElement}>} */
+  /**
+   * A cell is settled unless it is running, or a new kernel may have come of a restore that undid it.
+   * @type {Map<number, {version: string, settled: boolean, item: HTMLElement}>}
+   */
   #cells = new Map();
   /** @type {Map<string, LiveOutput>} */
   #live = new Map();
@@ -48,8 +51,6 @@ export class Transcript {
   #oldest = 1;
   /** Cells up to this one began before the page was watching. */
   #joinedAt;
-  /** Whether the shown cells must be checked, since a restore can replace history. */
-  #suspect = false;
 
   /**
    * @param {Session} session
@@ -73,8 +74,9 @@ export class Transcript {
 
   /** @param {Session} session */
   update(session) {
-    this.#suspect ||=
-      session.generation !== this.#session.generation || session.executions < this.#session.executions;
+    if (session.generation !== this.#session.generation) {
+      for (const cell of this.#cells.values()) cell.settled = false;
+    }
     this.#session = session;
     this.#first = Math.min(this.#first, Math.max(1, session.executions - PAGE + 1));
     if (following) this.#first = Math.max(this.#first, session.executions - MAX_FOLLOWED + 1);
@@ -112,13 +114,11 @@ export class Transcript {
 
   async #load() {
     const last = this.#session.executions;
-    const suspect = this.#suspect;
-    this.#suspect = false;
     for (const number of this.#cells.keys()) {
       if (number < this.#first || number > last) this.#cells.delete(number);
     }
     for (let number = last; number >= Math.max(this.#first, this.#oldest); number--) {
-      if (suspect || this.#cells.get(number)?.running !== false) await this.#fetch(number, last);
+      if (!this.#cells.get(number)?.settled) await this.#fetch(number, last);
     }
     this.#signal.throwIfAborted();
     arrange(
@@ -126,7 +126,8 @@ export class Transcript {
       [...this.#cells].sort(([a], [b]) => a - b).map(([, { item }]) => item),
     );
     earlier.hidden = this.#first <= this.#oldest;
-    const forgotten = this.#oldest > 1 && earlier.hidden ? "Earlier cells are no longer in the history." : "";
+    const forgotten =
+      this.#oldest > 1 && earlier.hidden ? "Earlier cells are not in this session's history." : "";
     setText(note, last === 0 ? "No cells yet. They appear here as they run, whoever runs them." : forgotten);
   }
 
@@ -141,7 +142,8 @@ export class Transcript {
       );
     } catch (error) {
       if (!hasCode(error, "execution_not_found")) throw error;
-      if (number < last) this.#oldest = number + 1;
+      // A cell that failed to begin gives up its number.
+      if (number < last || this.#session.status !== "busy") this.#oldest = number + 1;
     }
   }
 
@@ -150,10 +152,18 @@ export class Transcript {
     const { id, number } = execution;
     const running = execution.status === "running";
     const known = this.#cells.get(number);
-    if (known?.id === id && known.running === running) return;
+    const version = `${id} ${execution.status} ${execution.undone}`;
+    if (known?.version === version) {
+      known.settled = !running;
+      return;
+    }
     const live = running ? this.#liveOutput(id) : undefined;
     if (number <= this.#joinedAt) live?.markIncomplete();
     if (!running) this.#live.delete(id);
-    this.#cells.set(number, { id, running, item: renderCell(this.#session.id, execution, live?.element) });
+    this.#cells.set(number, {
+      version,
+      settled: !running,
+      item: renderCell(this.#session.id, execution, live?.element),
+    });
   }
 }

@@ -39,6 +39,7 @@
  * @property {string} status
  * @property {string} started_at
  * @property {number} duration_ms
+ * @property {boolean} undone
  * @property {Reply} [reply]
  */
 
