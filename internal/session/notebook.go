@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/kernelboxd/kernelboxd/internal/store"
 	"github.com/kernelboxd/kernelboxd/jupyterproto"
@@ -33,19 +32,26 @@ type Viewer struct {
 	// OnKernelLost is called when the kernel has gone. OnKernelReady follows
 	// each new connection to a kernel, which need not be a new kernel.
 	OnKernelLost, OnKernelReady func()
+	// OnDisconnected, if set, says that what was sent by [Notebook.Send] so far will get no reply.
+	OnDisconnected func()
 	// OnDeleted is the last call.
 	OnDeleted func()
 }
 
 // Notebook is a Jupyter client's share of a session's kernel.
 type Notebook struct {
-	handle  Handle
-	viewer  Viewer
-	release func()
+	handle Handle
+	viewer Viewer
+	closed chan struct{}
 
 	// Guarded by the session's mu.
-	job  *job  // of its latest cell
-	lost error // set if the kernel has gone since that cell was sent
+	job  *job           // of its latest cell
+	lost error          // set if the kernel has gone since that cell was sent
+	via  *kernel.Kernel // the connection that it last sent on
+	// unfinished is its latest shell message, until the kernel is done with it.
+	// endUse is set for as long.
+	unfinished string
+	endUse     func()
 }
 
 // NotebookCell is a client's execute_request.
@@ -56,7 +62,7 @@ type NotebookCell struct {
 }
 
 // Watch adds a viewer to a session that exists. It does not renew the session.
-// The notebook outlives the handle. It must be closed, at the latest once it is
+// The notebook outlives the handle. It must be closed once, at the latest once it is
 // done: [Manager.Close] waits for that.
 func (h *Handle) Watch(viewer Viewer) (*Notebook, error) {
 	s := h.session
@@ -75,7 +81,7 @@ func (h *Handle) Watch(viewer Viewer) (*Notebook, error) {
 	if s.viewers == nil {
 		s.viewers = map[*Notebook]struct{}{}
 	}
-	n := &Notebook{handle: *h, viewer: viewer, release: sync.OnceFunc(func() { close(closed) })}
+	n := &Notebook{handle: *h, viewer: viewer, closed: closed}
 	s.viewers[n] = struct{}{}
 	return n, nil
 }
@@ -85,8 +91,9 @@ func (n *Notebook) Close() {
 	s := n.handle.session
 	s.mu.Lock()
 	delete(s.viewers, n)
+	n.finishLocked()
 	s.mu.Unlock()
-	n.release()
+	close(n.closed)
 }
 
 // Done is closed when this replica has let go of the session.
@@ -168,82 +175,6 @@ func (s *session) notebookRequest(k *kernel.Kernel, c *cell, request NotebookCel
 	}, nil
 }
 
-// Send passes on a message that is not a cell. It counts as use, and wakes the
-// session. It does not wait in the queue, unless there is no kernel yet.
-func (n *Notebook) Send(ctx context.Context, channel jupyterproto.Channel, msg *jupyterproto.Message) error {
-	s := n.handle.session
-	defer s.use()()
-	if msg.Type == "comm_msg" {
-		defer s.edited() // a widget has changed a variable, or run a callback
-	}
-	return n.send(ctx, channel, msg, func(ctx context.Context) (*kernel.Kernel, error) {
-		_, k, err := n.handle.kernel(ctx, Options{})
-		return k, err
-	})
-}
-
-// SendIfAwake is for what clients send with no person asking. It neither renews
-// the session nor wakes it, and may return [ErrExpired] or [ErrHibernated].
-func (n *Notebook) SendIfAwake(ctx context.Context, channel jupyterproto.Channel, msg *jupyterproto.Message) error {
-	s := n.handle.session
-	return n.send(ctx, channel, msg, func(ctx context.Context) (*kernel.Kernel, error) {
-		box, err := s.existing(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return s.kernelOf(ctx, box)
-	})
-}
-
-func (n *Notebook) send(ctx context.Context, channel jupyterproto.Channel, msg *jupyterproto.Message, reach func(context.Context) (*kernel.Kernel, error)) error {
-	s := n.handle.session
-	k, err := n.currentKernel()
-	if k == nil && err == nil {
-		k, err = n.kernelInTurn(ctx, reach)
-	}
-	if err != nil {
-		return err
-	}
-	// Not ctx: half a message would cost everyone the connection.
-	sendCtx, cancel := context.WithTimeout(s.ctx, answerTimeout)
-	defer cancel()
-	if err = k.Open(sendCtx, channel); err == nil {
-		err = k.Send(sendCtx, channel, msg)
-	}
-	if err != nil {
-		return sandboxError("reach its kernel", err)
-	}
-	return nil
-}
-
-// currentKernel returns nil if there is no connection, or its kernel has been given up.
-func (n *Notebook) currentKernel() (k *kernel.Kernel, err error) {
-	s := n.handle.session
-	s.mu.Lock()
-	box, sandbox, err := s.box, s.record.Sandbox, n.watchingLocked()
-	s.mu.Unlock()
-	if err == nil && box != nil && sandbox != nil && sandbox.KernelRun != "" {
-		k = box.liveKernel()
-	}
-	return k, err
-}
-
-func (n *Notebook) kernelInTurn(ctx context.Context, reach func(context.Context) (*kernel.Kernel, error)) (*kernel.Kernel, error) {
-	found := make(chan *kernel.Kernel, 1)
-	err := n.handle.session.inTurn(ctx, func(ctx context.Context) error {
-		k, err := n.currentKernel()
-		if k == nil && err == nil {
-			k, err = reach(ctx)
-		}
-		found <- k
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return <-found, nil
-}
-
 // watchingLocked keeps a notebook from bringing a deleted session back.
 func (n *Notebook) watchingLocked() error {
 	if _, watching := n.handle.session.viewers[n]; !watching {
@@ -253,6 +184,13 @@ func (n *Notebook) watchingLocked() error {
 }
 
 func (n *Notebook) routeLocked(channel jupyterproto.Channel, msg *jupyterproto.Message) {
+	if n.endUse != nil && msg.ParentID == n.unfinished && msg.Type == "status" {
+		decode(msg, func(status jupyterproto.Status) {
+			if status.ExecutionState == "idle" {
+				n.finishLocked()
+			}
+		})
+	}
 	if channel == jupyterproto.IOPub {
 		n.viewer.OnMessage(channel, msg)
 	} else if n.viewer.OnReply != nil {

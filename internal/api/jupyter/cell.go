@@ -52,6 +52,9 @@ func (c *client) runCell(notebook *session.Notebook, cell *cell) {
 			r.aborted = true
 		}
 	}
+	if cell.kernelLost {
+		c.dropQueueLocked(causeLost)
+	}
 	for _, status := range c.restart.untold {
 		c.outbox.add(jupyterproto.IOPub, status)
 	}

@@ -169,7 +169,8 @@ func (c *client) endLocked(code int, reason string, dead bool) {
 			c.cell.interrupt()
 		}
 	}
-	c.dropRequestsLocked(reason)
+	c.dropAwaitedLocked(reason)
+	c.dropQueueLocked(reason)
 	if dead {
 		c.outbox.add(jupyterproto.IOPub, c.statusLocked(nil, stateDead))
 	}
@@ -179,12 +180,14 @@ func (c *client) endLocked(code int, reason string, dead bool) {
 	}
 }
 
-// dropRequestsLocked answers the requests that no kernel will.
-func (c *client) dropRequestsLocked(cause string) {
+func (c *client) dropAwaitedLocked(cause string) {
 	for _, r := range c.awaited {
 		c.refuseLocked(r, cause)
 	}
 	clear(c.awaited)
+}
+
+func (c *client) dropQueueLocked(cause string) {
 	for len(c.queue.requests) > 0 {
 		if r := c.queue.pop(); r.cell != nil {
 			c.abortLocked(r)
@@ -202,11 +205,12 @@ func (c *client) expectRestart(expected bool) {
 
 func (c *client) viewer() session.Viewer {
 	return session.Viewer{
-		OnMessage:     c.onMessage,
-		OnReply:       c.onMessage,
-		OnKernelLost:  c.onKernelLost,
-		OnKernelReady: c.onKernelReady,
-		OnDeleted:     func() { c.dismiss("The session was deleted.") },
+		OnMessage:      c.onMessage,
+		OnReply:        c.onMessage,
+		OnKernelLost:   c.onKernelLost,
+		OnKernelReady:  c.onKernelReady,
+		OnDisconnected: c.onDisconnected,
+		OnDeleted:      func() { c.dismiss("The session was deleted.") },
 	}
 }
 
@@ -226,13 +230,21 @@ func (c *client) onMessage(channel jupyterproto.Channel, msg *jupyterproto.Messa
 	}
 }
 
+func (c *client) onDisconnected() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dropAwaitedLocked("The connection to the kernel broke before it answered.")
+}
+
 // onKernelLost gives up what was meant for the old kernel, as Jupyter Server does.
 func (c *client) onKernelLost() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.dropRequestsLocked("The kernel was lost before it could answer.")
+	c.dropAwaitedLocked(causeLost)
 	if c.cell != nil {
-		c.cell.kernelLost = true
+		c.cell.kernelLost = true // its queue goes when it has ended
+	} else {
+		c.dropQueueLocked(causeLost)
 	}
 	// JupyterLab takes this status for a crash, and says so in a dialog, unless a request caused it.
 	var parent *jupyterproto.Message

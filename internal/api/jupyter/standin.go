@@ -17,6 +17,8 @@ const (
 
 	errorAborted = "Aborted"
 	errorDisk    = "DiskLimitError"
+
+	causeLost = "The kernel was lost before it could answer."
 )
 
 type content = map[string]any
