@@ -77,11 +77,12 @@ func TestCommands(t *testing.T) {
 	release()
 	assert.Equal(t, "RETURN VALUE:\n'undisturbed'", running.Wait().Reply().Text)
 
-	inOrder(t, s, "OutlastsACellsTimeoutAndARestart", func(t *testing.T, s *harness.Session) {
-		cell, _ := s.Hold("", "", timeoutOf(3))
+	inOrder(t, s, "OutlastsAStoppedCellAndARestart", func(t *testing.T, s *harness.Session) {
+		cell, _ := s.Hold("", "")
 		call := s.BeginCommand("touch waiting; until [ -e end ]; do sleep 0.1; done; printf alive", noTimeout)
 		s.AwaitFile("waiting")
-		assert.Equal(t, "timeout", cell.Wait().Reply().Status)
+		assert.True(t, interruptCall(s, ""))
+		assert.Equal(t, "interrupted", cell.Wait().Reply().Status)
 		s.Post("/restart", nil).Want(http.StatusOK)
 		s.Upload("end", "")
 		assert.Equal(t, printed("alive"), harness.Decode[harness.Command](call.Wait()))

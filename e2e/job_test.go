@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -45,7 +44,7 @@ func TestTwoConversationsOnARemoteEngine(t *testing.T) {
 	require.Len(t, containers, 2)
 	for _, container := range containers {
 		const format = "{{range .Mounts}}{{.Type}} {{end}}binds={{len .HostConfig.Binds}} ports={{len .HostConfig.PortBindings}}"
-		assert.Equal(t, fmt.Sprint(strings.Repeat("volume ", 4), "binds=0 ports=0"), harness.Docker(t, "inspect", "--format", format, container))
+		assert.Equal(t, strings.Repeat("volume ", 4)+"binds=0 ports=0", harness.Docker(t, "inspect", "--format", format, container))
 	}
 	sales.Delete()
 	stock.Delete()

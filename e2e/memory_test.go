@@ -56,13 +56,22 @@ func TestGibibyteFileLeavesTheDaemonSmall(t *testing.T) {
 	const size = 1 << 30
 	withBoundedMemory(t, func(s *harness.Session) {
 		sent, received := crc32.NewIEEE(), crc32.NewIEEE()
-		s.Upload("big.bin", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent))
-		response, err := harness.HTTP.Do(s.NewRequest(http.MethodGet, s.FilePath("big.bin"), nil))
-		require.NoError(t, err)
-		defer response.Body.Close()
-		n, err := io.Copy(received, response.Body)
-		require.NoError(t, err)
-		assert.EqualValues(t, size, n)
+		transferFile(s, http.MethodPut, io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent), io.Discard)
+		assert.EqualValues(t, size, transferFile(s, http.MethodGet, nil, received))
 		assert.Equal(t, sent.Sum32(), received.Sum32())
 	})
+}
+
+// transferFile streams both ways, and has more patience than a call of ordinary size needs.
+func transferFile(s *harness.Session, method string, from io.Reader, to io.Writer) int64 {
+	s.T.Helper()
+	client := *harness.HTTP
+	client.Timeout *= 4
+	response, err := client.Do(s.NewRequest(method, s.FilePath("big.bin"), from))
+	require.NoError(s.T, err)
+	defer response.Body.Close()
+	require.Equal(s.T, http.StatusOK, response.StatusCode)
+	n, err := io.Copy(to, response.Body)
+	require.NoError(s.T, err)
+	return n
 }

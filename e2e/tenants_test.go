@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -63,6 +64,8 @@ func TestTenants(t *testing.T) {
 	})
 }
 
+var pathParameter = regexp.MustCompile(`{\w+}`)
+
 // assertSeesNoSession tries every route of the OpenAPI document that does not
 // create a session, so a new route is tried without being named here.
 func assertSeesNoSession(s *harness.Session) {
@@ -78,6 +81,7 @@ func assertSeesNoSession(s *harness.Session) {
 			continue
 		}
 		if ofSession {
+			route = pathParameter.ReplaceAllString(route, "1")
 			response := s.Do(op.method, s.Path(route+"?path=kept.txt"), bodies[strings.TrimPrefix(route, "/")])
 			if !strings.Contains(string(response.Body), "checkpoints_disabled") {
 				response.Problem(http.StatusNotFound, "session_not_found")
