@@ -2,7 +2,6 @@ package session
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/kernelboxd/kernelboxd/internal/store"
@@ -12,29 +11,23 @@ const (
 	maxParents     = 2000
 	maxStepIDBytes = 128
 	maxRuns        = 512
-	maxTasks       = 64
 	maxUploads     = 256
 )
+
+var errCollected = fmt.Errorf("%w, or could not be saved. Go on from a later point or in a new thread. --max-checkpoints sets how many are kept", ErrCollected)
 
 // Step places a call in a graph's history. Ids must sort by time, as LangGraph's do.
 type Step struct {
 	ID      string       `json:"id" doc:"The graph checkpoint that the call's node runs from."`
 	Parents []StepParent `json:"parents,omitempty" doc:"The checkpoints whose nodes ran before it in this history, nearest first."`
 	More    bool         `json:"more,omitempty" doc:"There are further parents."`
-	Run     *StepRun     `json:"run,omitempty" doc:"Set inside a subgraph."`
+	Replay  string       `json:"replay,omitempty" doc:"Names a run of the step from its start. A new name takes back what the step has done."`
 }
 
 // StepParent is an ancestor of a step.
 type StepParent struct {
 	ID    string `json:"id"`
-	Child string `json:"child,omitempty" doc:"Its child on the way to the step."`
 	Input bool   `json:"input,omitempty" doc:"It began a turn."`
-}
-
-// StepRun tells one run of a subgraph from another in the same step.
-type StepRun struct {
-	Task  string `json:"task" doc:"The top-level task."`
-	Start string `json:"start" doc:"Its first inner checkpoint."`
 }
 
 // Validate checks the sizes. A nil step is valid.
@@ -45,89 +38,83 @@ func (step *Step) Validate() error {
 	if len(step.Parents) > maxParents {
 		return tooLarge("step.parents", len(step.Parents), maxParents, "entries")
 	}
-	ids := []string{step.ID}
-	for _, parent := range step.Parents {
-		ids = append(ids, parent.ID)
-	}
-	if step.Run != nil {
-		ids = append(ids, step.Run.Task, step.Run.Start)
-	}
-	if slices.ContainsFunc(ids, func(id string) bool { return id == "" || len(id) > maxStepIDBytes }) {
+	bad := func(id string) bool { return id == "" || len(id) > maxStepIDBytes }
+	if bad(step.ID) || len(step.Replay) > maxStepIDBytes || slices.ContainsFunc(step.Parents, func(p StepParent) bool { return bad(p.ID) }) {
 		return invalid("step", "must have ids of 1 to %d bytes", maxStepIDBytes)
 	}
 	return nil
 }
 
-// runOf returns the index of the step's own run, or -1 if this is a new one. A
-// task that starts from another inner checkpoint is running again.
-func runOf(travel *store.Travel, step *Step) int {
-	latest := -1
-	for i, run := range slices.Backward(travel.Runs) {
-		if run.Step != step.ID {
-			continue
-		}
-		if step.Run == nil && (latest < 0 || i == travel.At) {
-			latest = i
-		}
-		if step.Run == nil {
-			continue
-		}
-		start, tookPart := run.Tasks[step.Run.Task]
-		if start == step.Run.Start {
-			return i
-		}
-		if !tookPart && i == lastRunOf(travel, step.ID) {
-			latest = i
-		}
-	}
-	return latest
+// route is the way from a session's travel to a step.
+type route struct {
+	target int    // the run whose end is the state that the step needs
+	joins  bool   // that run is the step's own, so it goes on
+	turn   string // the ancestor that changes made between steps belong to, if any
 }
 
-func lastRunOf(travel *store.Travel, step string) int {
-	for i, run := range slices.Backward(travel.Runs) {
-		if run.Step == step {
-			return i
-		}
+// routeTo needs a travel that has its origin.
+func routeTo(travel *store.Travel, step *Step) (route, error) {
+	if own, found := ownRun(travel, step); found {
+		return route{target: own, joins: true}, nil
 	}
-	return -1
-}
-
-// nearestAncestor returns the run that a new one follows, and how many of the
-// step's parents are nearer than that.
-func nearestAncestor(travel *store.Travel, step *Step) (run, nearer int, err error) {
-	for nearer, parent := range step.Parents {
-		for i, candidate := range slices.Backward(travel.Runs) {
-			if candidate.Step == parent.ID && (parent.Child == "" || began(&candidate) < parent.Child) {
-				return i, nearer, nil
-			}
+	for i, parent := range step.Parents {
+		if run, found := lastRun(travel, parent.ID); found {
+			return route{target: run, turn: turnStart(step.Parents[:i])}, nil
 		}
 		if parent.ID <= travel.Forgotten {
-			return 0, 0, errCollected
+			return route{}, errCollected
 		}
 	}
 	if step.More {
-		return 0, 0, ErrMoreAncestors
+		return route{}, ErrMoreAncestors
 	}
-	return 0, len(step.Parents), nil
+	return route{turn: turnStart(step.Parents)}, nil
 }
 
-var errCollected = fmt.Errorf("%w. Go on from a later point or in a new thread, or raise --max-checkpoints", ErrCollected)
-
-func began(run *store.StepRun) string {
-	if len(run.Tasks) == 0 {
-		return run.Step
-	}
-	return slices.Min(slices.Collect(maps.Values(run.Tasks)))
+// inside reports whether the state is the step's already, so that there is nothing to do.
+func inside(travel *store.Travel, step *Step) bool {
+	own, found := ownRun(travel, step)
+	return found && own == travel.At && travel.Open
 }
 
-// turnStart picks the ancestor that changes made between steps belong to, so
-// that every branch of the turn has them. It is empty if there is none.
-func turnStart(nearer []StepParent) string {
-	if i := slices.IndexFunc(nearer, func(parent StepParent) bool { return parent.Input }); i >= 0 {
-		return nearer[i].ID
+// ownRun finds the run that a call is part of. A call that names no replay, as
+// after an interrupt, goes on with the last.
+func ownRun(travel *store.Travel, step *Step) (int, bool) {
+	i, found := lastRun(travel, step.ID)
+	return i, found && (step.Replay == "" || step.Replay == replayOf(&travel.Runs[i]))
+}
+
+func lastRun(travel *store.Travel, id string) (int, bool) {
+	for i, run := range slices.Backward(travel.Runs) {
+		if run.Step == id {
+			return i, true
+		}
 	}
-	if len(nearer) > 0 {
-		return nearer[0].ID
+	return 0, false
+}
+
+const replayTask = "replay"
+
+func replayOf(run *store.StepRun) string { return run.Tasks[replayTask] }
+
+func newRun(step *Step) store.StepRun {
+	if step.Replay == "" {
+		return store.StepRun{Step: step.ID}
+	}
+	return store.StepRun{Step: step.ID, Tasks: map[string]string{replayTask: step.Replay}}
+}
+
+// turnStart picks among the ancestors since the last known one. An upload may
+// have come before any of their turns, so it goes to the earliest, and every
+// branch of those turns has it.
+func turnStart(unknown []StepParent) string {
+	for _, parent := range slices.Backward(unknown) {
+		if parent.Input {
+			return parent.ID
+		}
+	}
+	if len(unknown) > 0 {
+		return unknown[0].ID
 	}
 	return ""
 }
@@ -141,21 +128,4 @@ func withRun(travel store.Travel, run store.StepRun) store.Travel {
 	}
 	travel.At = len(travel.Runs) - 1
 	return travel
-}
-
-// opened returns travel inside the run at At, which the step's task takes part in.
-func opened(travel store.Travel, step *Step) store.Travel {
-	travel.Open, travel.Drifted, travel.Uploads = true, false, nil
-	if run := travel.Runs[travel.At]; step.Run != nil && run.Tasks[step.Run.Task] == "" && len(run.Tasks) < maxTasks {
-		run.Tasks = overlay(run.Tasks, map[string]string{step.Run.Task: step.Run.Start})
-		travel.Runs = slices.Clone(travel.Runs)
-		travel.Runs[travel.At] = run
-	}
-	return travel
-}
-
-// inside reports whether the state is the step's already, so that there is nothing to do.
-func inside(travel *store.Travel, step *Step) bool {
-	return travel.Open && runOf(travel, step) == travel.At &&
-		(step.Run == nil || travel.Runs[travel.At].Tasks[step.Run.Task] == step.Run.Start)
 }

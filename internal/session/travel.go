@@ -23,36 +23,31 @@ func (h *Handle) enterStep(ctx context.Context, step *Step, options Options) (mo
 	if inside(&travel, step) {
 		return false, nil
 	}
+	var way route // the first step follows the origin, whatever its parents
 	if len(travel.Runs) == 0 {
 		travel = withRun(travel, s.origin(ctx))
-		step = &Step{ID: step.ID, Run: step.Run} // none of its ancestors can be known
+	} else if way, err = routeTo(&travel, step); err != nil {
+		return false, err
 	}
-	known, nearer := runOf(&travel, step), 0
-	target := known
-	if known < 0 {
-		if target, nearer, err = nearestAncestor(&travel, step); err != nil {
-			return false, err
-		}
-	}
-	if travel.Open && known != travel.At {
+	if travel.Open {
 		travel = s.sealed(ctx, travel)
 	}
-	if err := context.Cause(ctx); err != nil {
-		return false, err // an end that was not saved for this reason must not be recorded so
-	}
-	if moved = target != travel.At; moved {
-		if err := h.moveTo(ctx, &travel, target); err != nil {
+	if way.target != travel.At {
+		if moved, err = h.moveTo(ctx, &travel, way.target); err != nil {
 			return false, err
 		}
 	}
-	if known < 0 {
-		if turn := turnStart(step.Parents[:nearer]); turn != "" && travel.Drifted {
-			travel = withRun(travel, store.StepRun{Step: turn, End: s.pinState(ctx)})
-		}
-		travel = withRun(travel, store.StepRun{Step: step.ID})
+	if way.turn != "" && travel.Drifted {
+		travel = withRun(travel, store.StepRun{Step: way.turn, End: s.pinState(ctx)})
 	}
-	s.setTravel(opened(travel, step))
-	return moved, nil
+	if !way.joins {
+		travel = withRun(travel, newRun(step))
+	}
+	travel.Open, travel.Drifted, travel.Uploads = true, false, nil
+	if err := s.setTravel(ctx, travel); err != nil {
+		return false, err
+	}
+	return moved, s.flush(ctx) // or after a crash, what this step does would pass for the last one's
 }
 
 // origin is the state that time travel first finds, and never goes behind.
@@ -100,31 +95,44 @@ func (s *session) pinState(ctx context.Context) string {
 	return taken.ID
 }
 
-// moveTo restores the end of a run. The travel is saved with the new sandbox,
-// or a crash between the two would leave the session on a branch it is not on.
-func (h *Handle) moveTo(ctx context.Context, travel *store.Travel, target int) error {
+// moveTo goes to the end of a run, and reports whether that took a restore. The
+// travel is saved with the new sandbox, or a crash between the two would leave
+// the session on a branch it is not on.
+func (h *Handle) moveTo(ctx context.Context, travel *store.Travel, target int) (restored bool, err error) {
 	s := h.session
-	s.setTravel(*travel) // the seal holds even if the move fails
+	if err := s.setTravel(ctx, *travel); err != nil { // the seal holds even if the move fails
+		return false, err
+	}
+	run := travel.Runs[target]
+	if run.End != "" && run.End == travel.Runs[travel.At].End && !travel.Drifted {
+		travel.At = target // the steps between them only read
+		return false, nil
+	}
 	var src *source
-	if run := travel.Runs[target]; !run.Empty {
-		var err error
+	if !run.Empty {
 		if src, err = s.openCheckpoint(ctx, run.End); errors.Is(err, ErrNoCheckpoint) {
-			return errCollected
+			return false, errCollected
 		} else if err != nil {
-			return err
+			return false, err
 		}
 	}
 	travel.At, travel.Drifted = target, len(travel.Uploads) > 0
-	return h.replace(ctx, src, travel, nil)
+	return true, h.replace(ctx, src, travel, nil)
 }
 
-func (s *session) setTravel(travel store.Travel) {
+// setTravel fails once ctx has ended, since an end that went unsaved for that
+// reason alone must not be recorded as lost.
+func (s *session) setTravel(ctx context.Context, travel store.Travel) error {
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.record.Sandbox != nil {
 		s.record.Saved.Travel = travel
 		s.saveSoonLocked()
 	}
+	return nil
 }
 
 // leaveStep is called before a call with no step changes the state. What it
@@ -138,9 +146,8 @@ func (s *session) leaveStep(ctx context.Context) {
 	if travel.Open {
 		travel = s.sealed(ctx, travel)
 	}
-	if travel.Drifted = true; ctx.Err() == nil {
-		s.setTravel(travel)
-	}
+	travel.Drifted = true
+	_ = s.setTravel(ctx, travel) // the caller's own work fails with the same cause
 }
 
 // place does for a call outside the queue what a cell's job does for its cell.
