@@ -78,7 +78,7 @@ func TestDoctorChecksImagesAndGuest(t *testing.T) {
 	assert.Regexp(t, `warn +image .*not built yet\n +Run "kernelboxd image build`, cli(t, append(doctor, "--apt=never-built")...).stdout)
 
 	got = cli(t, append(doctor, "--image=no-such-image", "--isolation=no-such-runtime", "--data-dir=/dev/null/x")...)
-	assert.Equal(t, outcome{1, got.stdout, "kernelboxd: 3 checks failed\n"}, got)
+	assert.Equal(t, outcome{1, got.stdout, "kernelboxd: 4 checks failed\n"}, got)
 }
 
 func TestEngineDown(t *testing.T) {

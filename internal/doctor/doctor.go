@@ -61,6 +61,7 @@ func Run(ctx context.Context, opts Options) {
 			"Start Docker and make sure that this user may use it, or set DOCKER_HOST. The limits, images and strays were not checked.",
 		})
 		c.checkGuest("")
+		c.checkCheckpoints(ctx)
 		c.checkStore(ctx)
 		return
 	}
@@ -71,6 +72,7 @@ func Run(ctx context.Context, opts Options) {
 	}
 	c.checkGuest(engine.Architecture)
 	c.checkImages(ctx)
+	c.checkCheckpoints(ctx)
 	c.checkStrays(ctx)
 }
 

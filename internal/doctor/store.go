@@ -26,7 +26,7 @@ func (c *checkup) checkStore(ctx context.Context) inventory {
 	if c.Config.RedisURL == "" {
 		name, remedy = c.Config.StorePath(), "Make the file readable and writable for this user, restore it from a backup, or set another --data-dir."
 		if _, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) {
-			c.Report(absentStoreFinding(name))
+			c.Report(absentFinding("store", name, "Set --data-dir to a directory that this user can write to."))
 			return inventory{absent: true}
 		}
 	}
@@ -75,8 +75,8 @@ func isLocked(path string) bool {
 	return errors.Is(err, bolterrors.ErrTimeout)
 }
 
-// absentStoreFinding tries a write in the nearest directory that exists, and makes no other.
-func absentStoreFinding(path string) Finding {
+// absentFinding tries a write in the nearest directory that exists, and makes no other.
+func absentFinding(subject, path, remedy string) Finding {
 	dir := filepath.Dir(path)
 	probe, err := os.CreateTemp(dir, ".doctor-*")
 	for errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
@@ -90,7 +90,7 @@ func absentStoreFinding(path string) Finding {
 		err = errors.Join(probe.Close(), os.Remove(probe.Name()))
 	}
 	if err != nil {
-		return Finding{Fail, "store", fmt.Sprintf("%s cannot be made: %v", path, err), "Set --data-dir to a directory that this user can write to."}
+		return Finding{Fail, subject, fmt.Sprintf("%s cannot be made: %v", path, err), remedy}
 	}
-	return Finding{Verdict: OK, Subject: "store", Detail: path + " will be made when serve first runs"}
+	return Finding{Verdict: OK, Subject: subject, Detail: path + " will be made when serve first runs"}
 }
