@@ -11,6 +11,7 @@ from harness import ROOT, answer, run
 
 ANALYST = ROOT / "examples" / "data_analyst.py"
 SPREADSHEET = ROOT / "examples" / "spreadsheet_report.py"
+TIME_TRAVEL = ROOT / "examples" / "time_travel.py"
 
 
 def failure_of(*command, **env):
@@ -55,6 +56,17 @@ def test_the_analyst_takes_a_provider_s_model(daemon, stub):
 
 def test_the_analyst_says_how_to_start_the_daemon(dead_url):
     assert "`kernelboxd serve`" in failure_of(ANALYST, KERNELBOX_URL=dead_url)
+
+
+def test_time_travel(daemon):
+    transcript = run(sys.executable, TIME_TRAVEL)
+    assert transcript.count("240 ['listed', 'doubled', 'taxed']") == 2
+    assert transcript.count("75 ['listed', 'reduced']") == 2
+
+
+def test_time_travel_fails_without_its_option(daemon, tmp_path):
+    (tmp_path / "off.py").write_text(TIME_TRAVEL.read_text().replace("time_travel=True", ""))
+    assert 'Expected "75 ' in failure_of(tmp_path / "off.py")
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from ._client import Client
 from ._errors import KernelBoxError, NotFoundError, OverloadedError, UnreachableError
 from ._types import (
     CellError,
+    Checkpoint,
     CommandResult,
     Directory,
     DirectoryEntry,
@@ -16,12 +17,15 @@ from ._types import (
     Reply,
     Session,
     SessionOptions,
+    Skipped,
+    Usage,
     Variable,
 )
 
 __all__ = [
     "AsyncClient",
     "CellError",
+    "Checkpoint",
     "Client",
     "CommandResult",
     "Directory",
@@ -37,6 +41,8 @@ __all__ = [
     "Reply",
     "Session",
     "SessionOptions",
+    "Skipped",
     "UnreachableError",
+    "Usage",
     "Variable",
 ]

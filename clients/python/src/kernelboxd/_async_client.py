@@ -7,6 +7,7 @@ from . import _calls
 from ._endpoint import Target
 from ._transport import asend, astream
 from ._types import (
+    Checkpoint,
     CommandResult,
     Directory,
     Display,
@@ -18,6 +19,7 @@ from ._types import (
     Session,
     SessionID,
     SessionOptions,
+    Usage,
 )
 from ._upload import Source, Upload, from_loop
 
@@ -42,6 +44,7 @@ class AsyncClient:
         timeout: float | None = None,
         max_output_chars: int | None = None,
         observe: bool = False,
+        checkpoint: bool = False,
         idempotency_key: str | None = None,
         options: SessionOptions | None = None,
     ) -> Reply:
@@ -53,6 +56,7 @@ class AsyncClient:
             timeout=timeout,
             max_output_chars=max_output_chars,
             observe=observe or None,
+            checkpoint=checkpoint or None,
             idempotency_key=idempotency_key,
             options=options,
         )
@@ -67,6 +71,7 @@ class AsyncClient:
         timeout: float | None = None,
         max_output_chars: int | None = None,
         observe: bool = False,
+        checkpoint: bool = False,
         idempotency_key: str | None = None,
         options: SessionOptions | None = None,
     ) -> AsyncGenerator[Output | Display | Reply, None]:
@@ -78,6 +83,7 @@ class AsyncClient:
             timeout=timeout,
             max_output_chars=max_output_chars,
             observe=observe or None,
+            checkpoint=checkpoint or None,
             idempotency_key=idempotency_key,
             options=options,
         )
@@ -104,6 +110,32 @@ class AsyncClient:
                 yield execution
             if not (cursor := page.next_cursor):
                 return
+
+    async def usage(self, session_id: SessionID) -> Usage:
+        """Measure the session's sandbox without waking or renewing it."""
+        return await asend(self._target, _calls.usage(session_id))
+
+    async def checkpoint(self, session_id: SessionID) -> Checkpoint:
+        """Save the variables and files. ``Checkpoint.skipped`` names what could not be saved."""
+        return await asend(self._target, _calls.checkpoint(session_id))
+
+    async def checkpoints(self, session_id: SessionID) -> tuple[Checkpoint, ...]:
+        """List the session's checkpoints, oldest first, without waking or renewing it."""
+        return await asend(self._target, _calls.checkpoints(session_id))
+
+    async def restore(self, session_id: SessionID, checkpoint_id: str) -> Session:
+        """Put the variables and files back to a checkpoint."""
+        return await asend(self._target, _calls.restore(session_id, checkpoint_id))
+
+    async def fork(
+        self, session_id: SessionID, to: SessionID, *, checkpoint_id: str | None = None
+    ) -> Session:
+        """Make the new, independent session ``to`` from the present state or a checkpoint."""
+        return await asend(self._target, _calls.fork(session_id, to, checkpoint_id))
+
+    async def hibernate(self, session_id: SessionID) -> Session:
+        """Save the session and free its sandbox. The next cell, command or file call wakes it."""
+        return await asend(self._target, _calls.hibernate(session_id))
 
     async def ensure_session(
         self, session_id: SessionID, *, options: SessionOptions | None = None

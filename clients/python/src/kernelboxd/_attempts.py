@@ -28,8 +28,8 @@ _GATEWAY_STATUSES = (
     HTTPStatus.SERVICE_UNAVAILABLE,
     HTTPStatus.GATEWAY_TIMEOUT,
 )
-# Like a 429, this comes before any work starts. The daemon's other 503s can come mid-command.
-_REFUSED_AT_THE_DOOR = ("at_capacity",)
+# Like a 429, these come before any work starts. The daemon's other 503s can come mid-command.
+_REFUSED_AT_THE_DOOR = ("at_capacity", "draining")
 
 _parse_url = lru_cache(maxsize=1024)(httpx.URL)  # a tenth of the client's work on a cell
 

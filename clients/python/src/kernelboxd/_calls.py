@@ -12,6 +12,7 @@ from uuid import UUID
 from ._decode import decode
 from ._readers import ChunkReader, EventReader, Reader, WholeReader
 from ._types import (
+    Checkpoint,
     CommandResult,
     Directory,
     Display,
@@ -23,17 +24,21 @@ from ._types import (
     Session,
     SessionID,
     SessionOptions,
+    Usage,
 )
 from ._upload import Upload
 
 T = TypeVar("T")
 U = TypeVar("U")
+Step = Mapping[str, Any]  # a place in a graph's history, as the HTTP API takes it
 
 _MAX_ID_BYTES = 256
 # The daemon's default --queue-timeout, and room to start a sandbox and to stop a stubborn cell.
 _LONGEST_WAIT = 300.0 + 120.0
 # Its default --max-timeout: the most that a call with no timeout of its own is likely to be given.
 _LONGEST_RUN = 3600.0
+# Its bound on saving or loading a checkpoint.
+_LONGEST_SAVE = _LONGEST_WAIT + 600.0
 
 _TEXT_EVENTS: dict[str, Callable[[bytes], Any]] = {
     "stdout": partial(decode, Output, stream="stdout"),
@@ -83,6 +88,11 @@ class SessionPage:
 class ExecutionPage:
     executions: tuple[Execution, ...] = ()
     next_cursor: str | None = None
+
+
+@dataclass(frozen=True)
+class _Checkpoints:
+    checkpoints: tuple[Checkpoint, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -150,6 +160,38 @@ def executions(session_id: SessionID, cursor: str | None) -> Call[ExecutionPage]
     )
 
 
+def usage(session_id: SessionID) -> Call[Usage]:
+    return Call("GET", _session(session_id, "usage"), _read(Usage))
+
+
+def checkpoint(session_id: SessionID) -> Call[Checkpoint]:
+    path = _session(session_id, "checkpoints")
+    return Call("POST", path, _read(Checkpoint), read_timeout=_LONGEST_SAVE)
+
+
+def checkpoints(session_id: SessionID) -> Call[tuple[Checkpoint, ...]]:
+    reader = WholeReader(lambda body: decode(_Checkpoints, body).checkpoints)
+    return Call("GET", _session(session_id, "checkpoints"), reader)
+
+
+def restore(session_id: SessionID, checkpoint_id: str) -> Call[Session]:
+    path, body = _session(session_id, "restore"), _json(checkpoint=checkpoint_id)
+    # A second restore could take back another caller's cell.
+    return Call("POST", path, _read(Session), body, repeatable=False, read_timeout=_LONGEST_SAVE)
+
+
+def fork(session_id: SessionID, to: SessionID, checkpoint_id: str | None) -> Call[Session]:
+    if checkpoint_id == "":  # the daemon would fork the present state
+        raise ValueError("A checkpoint id cannot be empty.")
+    path, body = _session(session_id, "fork"), _json(to=session_text(to), checkpoint=checkpoint_id)
+    return Call("POST", path, _read(Session), body, repeatable=False, read_timeout=_LONGEST_SAVE)
+
+
+def hibernate(session_id: SessionID) -> Call[Session]:
+    path = _session(session_id, "hibernate")
+    return Call("POST", path, _read(Session), read_timeout=_LONGEST_SAVE)
+
+
 def ensure_session(session_id: SessionID, options: SessionOptions | None) -> Call[Session]:
     return Call("PUT", _session(session_id), _read(Session), _json(**_options(options)))
 
@@ -205,14 +247,14 @@ def cancel_command(session_id: SessionID, command_id: str) -> Call[None]:
     )
 
 
-def upload(session_id: SessionID, path: str, body: Upload) -> Call[File]:
-    return Call("PUT", _session(session_id, "files") + _query(path=path), _read(File), body)
+def upload(session_id: SessionID, path: str, body: Upload, step: Step | None = None) -> Call[File]:
+    query = _query(path=path, step=_compact(step))
+    return Call("PUT", _session(session_id, "files") + query, _read(File), body)
 
 
-def download(session_id: SessionID, path: str) -> Call[bytes]:
-    return Call(
-        "GET", _session(session_id, "files") + _query(path=path), WholeReader(bytes), accept="*/*"
-    )
+def download(session_id: SessionID, path: str, step: Step | None = None) -> Call[bytes]:
+    query = _query(path=path, step=_compact(step))
+    return Call("GET", _session(session_id, "files") + query, WholeReader(bytes), accept="*/*")
 
 
 def stream_download(session_id: SessionID, path: str) -> Call[bytes]:
@@ -257,6 +299,10 @@ def _query(**values: str | list[str] | None) -> str:
         {k: v for k, v in values.items() if v is not None}, doseq=True, errors="surrogateescape"
     )
     return f"?{query}" if query else ""
+
+
+def _compact(step: Step | None) -> str | None:
+    return json.dumps(step, separators=(",", ":")) if step else None
 
 
 def _selectors(labels: Mapping[str, str]) -> list[str]:

@@ -6,6 +6,7 @@ from . import _calls
 from ._endpoint import Target
 from ._transport import send, stream
 from ._types import (
+    Checkpoint,
     CommandResult,
     Directory,
     Display,
@@ -17,6 +18,7 @@ from ._types import (
     Session,
     SessionID,
     SessionOptions,
+    Usage,
 )
 from ._upload import Source, Upload
 
@@ -47,6 +49,7 @@ class Client:
         timeout: float | None = None,
         max_output_chars: int | None = None,
         observe: bool = False,
+        checkpoint: bool = False,
         idempotency_key: str | None = None,
         options: SessionOptions | None = None,
     ) -> Reply:
@@ -59,6 +62,7 @@ class Client:
             timeout: Seconds from the start of the cell; by default the daemon's.
             max_output_chars: The budget of ``Reply.text``; by default the daemon's.
             observe: Leave any pending notice for the model's next call.
+            checkpoint: Save the state after the cell, as ``Reply.checkpoint``.
             idempotency_key: A later call with this key gets this call's reply; by default random.
             options: How to set the session up if it is new.
         """
@@ -69,6 +73,7 @@ class Client:
             timeout=timeout,
             max_output_chars=max_output_chars,
             observe=observe or None,
+            checkpoint=checkpoint or None,
             idempotency_key=idempotency_key,
             options=options,
         )
@@ -83,6 +88,7 @@ class Client:
         timeout: float | None = None,
         max_output_chars: int | None = None,
         observe: bool = False,
+        checkpoint: bool = False,
         idempotency_key: str | None = None,
         options: SessionOptions | None = None,
     ) -> Generator[Output | Display | Reply, None, None]:
@@ -94,6 +100,7 @@ class Client:
             timeout=timeout,
             max_output_chars=max_output_chars,
             observe=observe or None,
+            checkpoint=checkpoint or None,
             idempotency_key=idempotency_key,
             options=options,
         )
@@ -119,6 +126,32 @@ class Client:
             yield from page.executions
             if not (cursor := page.next_cursor):
                 return
+
+    def usage(self, session_id: SessionID) -> Usage:
+        """Measure the session's sandbox without waking or renewing it."""
+        return send(self._target, _calls.usage(session_id))
+
+    def checkpoint(self, session_id: SessionID) -> Checkpoint:
+        """Save the variables and files. ``Checkpoint.skipped`` names what could not be saved."""
+        return send(self._target, _calls.checkpoint(session_id))
+
+    def checkpoints(self, session_id: SessionID) -> tuple[Checkpoint, ...]:
+        """List the session's checkpoints, oldest first, without waking or renewing it."""
+        return send(self._target, _calls.checkpoints(session_id))
+
+    def restore(self, session_id: SessionID, checkpoint_id: str) -> Session:
+        """Put the variables and files back to a checkpoint."""
+        return send(self._target, _calls.restore(session_id, checkpoint_id))
+
+    def fork(
+        self, session_id: SessionID, to: SessionID, *, checkpoint_id: str | None = None
+    ) -> Session:
+        """Make the new, independent session ``to`` from the present state or a checkpoint."""
+        return send(self._target, _calls.fork(session_id, to, checkpoint_id))
+
+    def hibernate(self, session_id: SessionID) -> Session:
+        """Save the session and free its sandbox. The next cell, command or file call wakes it."""
+        return send(self._target, _calls.hibernate(session_id))
 
     def ensure_session(
         self, session_id: SessionID, *, options: SessionOptions | None = None

@@ -26,7 +26,7 @@ class KernelBoxError(Exception):
 
 
 class NotFoundError(KernelBoxError):
-    """There is no such session or file."""
+    """There is no such session, file or checkpoint."""
 
 
 class OverloadedError(KernelBoxError):

@@ -37,7 +37,7 @@ async def asend(target: Target, call: Call[T]) -> T:
         # The daemon may refuse a file without reading it. When a write fails, asyncio discards
         # that answer with the socket, where a blocking socket can still read it.
         try:
-            return await _in_thread(partial(send, target, call))
+            return await in_thread(partial(send, target, call))
         finally:
             call.body.abandoned = True
     (result,) = [item async for item in astream(target, call)]
@@ -90,7 +90,7 @@ async def astream(target: Target, call: Call[T]) -> AsyncGenerator[T, None]:
         raise
     except BaseException:  # a cancelled task or an abandoned stream
         if call.cancel:
-            await _in_thread(partial(_cancel, target, call.cancel))
+            await in_thread(partial(_cancel, target, call.cancel))
         raise
     for item in last:
         yield item
@@ -114,7 +114,7 @@ def _cancel(target: Target, cancel: Cancel) -> None:
             return
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
+async def in_thread(work: Callable[[], T]) -> T:
     """Use a thread of its own, which starts at once and finishes even if the loop shuts down."""
     executor = ThreadPoolExecutor(1, "kernelboxd")
     done = asyncio.wrap_future(executor.submit(work))

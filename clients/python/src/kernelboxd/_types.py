@@ -70,6 +70,43 @@ class File:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Skipped:
+    """A variable or a file that a checkpoint lacks."""
+
+    name: str
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Checkpoint:
+    """A session's saved variables and files.
+
+    Attributes:
+        kind: manual, auto or step.
+        execution: The number of the last cell before it.
+        bytes: The size of its variables and files.
+        stored_bytes: What it added to the store.
+    """
+
+    id: str
+    kind: str = ""
+    created_at: datetime
+    execution: int = 0
+    bytes: int = 0
+    stored_bytes: int = 0
+    skipped: tuple[Skipped, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Usage:
+    """What a sandbox is using now. ``pids`` counts processes and threads."""
+
+    memory_bytes: int = 0
+    disk_bytes: int = 0
+    pids: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Reply:
     """The outcome of a cell.
 
@@ -80,6 +117,7 @@ class Reply:
         files: What the cell made or changed under /workspace.
         state: What became of the variables: kept, restored, rewound or lost.
         replayed: An earlier request with the same idempotency key ran the code.
+        checkpoint: The one that the call asked for. If that failed, ``text`` says why.
     """
 
     status: str
@@ -96,6 +134,7 @@ class Reply:
     replayed: bool = False
     execution_id: str = ""
     duration_ms: float = 0
+    checkpoint: Checkpoint | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Generator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
@@ -14,7 +15,8 @@ from ._async_client import AsyncClient
 from ._client import Client
 from ._errors import KernelBoxError, blames_arguments
 from ._transport import asend, send
-from ._types import CommandResult, SessionID, SessionOptions
+from ._travel import Place, asend_from, place_of, send_from
+from ._types import CommandResult, File, SessionID, SessionOptions
 from ._upload import Upload
 from .langchain import get_session_id_from_config
 
@@ -49,6 +51,7 @@ class KernelBoxSandbox(BaseSandbox):
         client: The daemon to use, for sync and async calls alike; by default that of ``Client()``.
         options: The profile, environment, labels and lifetimes of the sessions that it creates.
         timeout: Seconds for a command that gives none; by default the daemon's.
+        time_travel: As for ``KernelBoxTool``. Give both the same value if they share a session.
     """
 
     def __init__(
@@ -58,11 +61,13 @@ class KernelBoxSandbox(BaseSandbox):
         client: Client | AsyncClient | None = None,
         options: SessionOptions | None = None,
         timeout: float | None = None,
+        time_travel: bool = False,
     ) -> None:
         self._session_id = None if session_id is None else _calls.session_text(session_id)
         self._target = (client or Client())._target
         self._options = options
         self._timeout = timeout
+        self._time_travel = time_travel
         self._owned = False
 
     @classmethod
@@ -132,15 +137,17 @@ class KernelBoxSandbox(BaseSandbox):
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         """Run a shell command beside the kernel."""
+        call = partial(self._command, command, timeout)
         try:
-            return _ran(send(self._target, self._command(command, timeout)))
+            return _ran(send_from(self._place(), self._target, call))
         except KernelBoxError as error:
             return _refused(error)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         """Do ``execute`` without blocking."""
+        call = partial(self._command, command, timeout)
         try:
-            return _ran(await asend(self._target, self._command(command, timeout)))
+            return _ran(await asend_from(self._place(), self._target, call))
         except KernelBoxError as error:
             return _refused(error)
 
@@ -151,7 +158,7 @@ class KernelBoxSandbox(BaseSandbox):
         responses = [FileUploadResponse(path) for path, _ in files]
         for response, (path, content) in zip(responses, files, strict=True):
             with _noting_failure(response):
-                send(self._target, _calls.upload(self.id, _absolute(path), Upload(content)))
+                send_from(self._place(), self._target, partial(self._upload, path, content))
         return responses
 
     async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
@@ -161,7 +168,7 @@ class KernelBoxSandbox(BaseSandbox):
         responses = [FileUploadResponse(path) for path, _ in files]
         for response, (path, content) in zip(responses, files, strict=True):
             with _noting_failure(response):
-                await asend(self._target, _calls.upload(self.id, _absolute(path), Upload(content)))
+                await asend_from(self._place(), self._target, partial(self._upload, path, content))
         return responses
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
@@ -169,9 +176,8 @@ class KernelBoxSandbox(BaseSandbox):
         responses = [FileDownloadResponse(path) for path in paths]
         for response in responses:
             with _noting_failure(response):
-                response.content = send(
-                    self._target, _calls.download(self.id, _absolute(response.path))
-                )
+                call = partial(_calls.download, self.id, _absolute(response.path))
+                response.content = send_from(self._place(), self._target, call)
         return responses
 
     async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
@@ -179,15 +185,23 @@ class KernelBoxSandbox(BaseSandbox):
         responses = [FileDownloadResponse(path) for path in paths]
         for response in responses:
             with _noting_failure(response):
-                response.content = await asend(
-                    self._target, _calls.download(self.id, _absolute(response.path))
-                )
+                call = partial(_calls.download, self.id, _absolute(response.path))
+                response.content = await asend_from(self._place(), self._target, call)
         return responses
 
-    def _command(self, command: str, timeout: int | None) -> _calls.Call[CommandResult]:
+    def _place(self) -> Place | None:
+        return place_of(ensure_config()["configurable"]) if self._time_travel else None
+
+    def _command(
+        self, command: str, timeout: float | None, step: _calls.Step | None
+    ) -> _calls.Call[CommandResult]:
+        timeout = timeout or self._timeout
         return _calls.command(
-            self.id, command, timeout=timeout or self._timeout, env=None, options=self._options
+            self.id, command, timeout=timeout, env=None, options=self._options, step=step
         )
+
+    def _upload(self, path: str, content: bytes, step: _calls.Step | None) -> _calls.Call[File]:
+        return _calls.upload(self.id, _absolute(path), Upload(content), step)
 
 
 def _ran(result: CommandResult) -> ExecuteResponse:

@@ -18,6 +18,7 @@ from ._endpoint import Target
 from ._errors import KernelBoxError, OverloadedError, blames_arguments
 from ._rerun import rerun_key
 from ._transport import asend, send
+from ._travel import Place, asend_from, place_of, send_from
 from ._types import Reply, SessionID, SessionOptions
 
 __all__ = ["KernelBoxTool", "get_session_id_from_config"]
@@ -79,6 +80,8 @@ class KernelBoxTool(BaseTool):
         options: The profile, environment, labels and lifetimes of the sessions that it creates.
         images: Give plots to the model as image blocks.
         max_output_chars: The budget of each result; by default the daemon's.
+        time_travel: When the graph replays or branches from an earlier checkpoint, put variables
+            and files back to that point first. The graph needs a checkpointer.
     """
 
     # An option that is misspelt, and so ignored, could leave code in the wrong sandbox.
@@ -102,6 +105,7 @@ class KernelBoxTool(BaseTool):
     options: InstanceOf[SessionOptions] | None = Field(None, exclude=True)
     images: bool = False
     max_output_chars: int | None = None
+    time_travel: bool = False
 
     def __init__(self, session_id: SessionID | None = None, **kwargs: Any) -> None:
         if session_id is not None and session_id != "":
@@ -129,14 +133,16 @@ class KernelBoxTool(BaseTool):
     def _run(
         self, code: str, language: str = "python", timeout: float | None = None
     ) -> str | list[dict[str, Any]]:
+        call = self._call(code, language, timeout)
         with _telling_the_model():
-            return self._content(send(self._target, self._call(code, language, timeout)))
+            return self._content(send_from(self._place(), self._target, call))
 
     async def _arun(
         self, code: str, language: str = "python", timeout: float | None = None
     ) -> str | list[dict[str, Any]]:
+        call = self._call(code, language, timeout)
         with _telling_the_model():
-            return self._content(await asend(self._target, self._call(code, language, timeout)))
+            return self._content(await asend_from(self._place(), self._target, call))
 
     @property
     def _target(self) -> Target:
@@ -147,19 +153,24 @@ class KernelBoxTool(BaseTool):
             return self.session_id
         return get_session_id_from_config(config, default=self.session_id)
 
-    def _call(self, code: str, language: str, timeout: float | None) -> _calls.Call[Reply]:
+    def _place(self) -> Place | None:
+        return place_of(ensure_config()["configurable"]) if self.time_travel else None
+
+    def _call(
+        self, code: str, language: str, timeout: float | None
+    ) -> Callable[[_calls.Step | None], _calls.Call[Reply]]:
         config = ensure_config()
         session_id = self._session(config)
-        return _calls.execute(
+        key = rerun_key(config["configurable"], session_id, _call_id.get(), code, language, timeout)
+        return lambda step: _calls.execute(
             session_id,
             code,
             language=language,
             timeout=timeout or None,
             max_output_chars=self.max_output_chars,
-            idempotency_key=rerun_key(
-                config["configurable"], session_id, _call_id.get(), code, language, timeout
-            ),
+            idempotency_key=key,
             options=self.options,
+            step=step,
         )
 
     def _content(self, reply: Reply) -> str | list[dict[str, Any]]:
