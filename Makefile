@@ -7,6 +7,7 @@ DIST ?= dist
 
 VENV := $(CURDIR)/.cache/venv/bin
 WEB := internal/api/web
+PEERS := $(CURDIR)/.cache/peers/bin
 WITH_ENV := $(CURDIR)/scripts/with-env.sh
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
@@ -17,7 +18,7 @@ PYTHON_TESTS ?= $(sort $(patsubst %/tests,%,$(patsubst %/,%,$(dir $(call find,-n
 python_source = $(shell find $(1) -name '.?*' -prune -o -name tests -prune -o -name '*.py' ! -name 'test_*' ! -name conftest.py -print)
 
 .NOTPARALLEL:
-.PHONY: help build guest engine venv image setup run test test-go test-python lint lint-go lint-python lint-web lint-shell fmt dist clean
+.PHONY: help build guest engine venv image setup run test test-go test-python lint lint-go lint-python lint-web lint-shell fmt bench token-audit dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -60,6 +61,7 @@ lint: lint-go lint-python lint-web lint-shell ## Check all Go, Python, JavaScrip
 lint-go:
 	@scripts/ensure-linter.sh
 	GOOS=linux .cache/bin/golangci-lint run
+	cd benchmarks/tokens/count && $(CURDIR)/.cache/bin/golangci-lint run
 
 lint-python: venv
 	$(VENV)/ruff check
@@ -67,6 +69,7 @@ lint-python: venv
 	@echo mypy images/launcher; $(VENV)/mypy --strict $(call python_source,images/launcher)
 	@echo mypy clients/python; $(VENV)/mypy --strict $(call python_source,clients/python)
 	@echo mypy examples; $(VENV)/mypy --strict $(call python_source,examples)
+	@echo mypy benchmarks; $(VENV)/mypy --strict $(call python_source,benchmarks)
 
 $(WEB)/node_modules: $(WEB)/package-lock.json
 	cd $(WEB) && npm ci --no-audit --no-fund --ignore-scripts
@@ -84,6 +87,16 @@ fmt: venv $(WEB)/node_modules ## Format all Go, Python and JavaScript
 	$(VENV)/ruff check --quiet --select I --fix
 	$(VENV)/ruff format
 	cd $(WEB) && npm run --silent format
+
+bench: setup ## Measure speed beside the peers; takes ONLY=cell,pool QUICK=1 PUBLISH=1 FROM=results.json
+	@scripts/ensure-redis.sh
+	@benchmarks/ensure-peers.sh
+	@$(WITH_ENV) $(PEERS)/python -m benchmarks.speed $(if $(ONLY),--only '$(ONLY)') $(if $(FROM),--from '$(FROM)') \
+		$(if $(filter 1,$(QUICK)),--quick) $(if $(filter 1,$(PUBLISH)),--publish)
+
+token-audit: setup ## Count tokens beside the peers; takes PUBLISH=1 and ARGS=--help
+	@benchmarks/ensure-peers.sh
+	@$(WITH_ENV) $(PEERS)/python -m benchmarks.tokens $(if $(filter 1,$(PUBLISH)),--publish) $(ARGS)
 
 dist: venv ## Fill dist/ with release archives; PLATFORMS=linux/amd64 narrows them
 	@scripts/dist.sh '$(DIST)' $(VERSION) $(PLATFORMS)
