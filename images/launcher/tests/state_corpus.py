@@ -76,11 +76,11 @@ kept(
     "print(ring['self'] is ring, knot[0][0] is knot)",
 )
 kept(
-    "Long linked lists",
+    "Linked lists",
     """
     class Link:
         def __init__(self, rest): self.rest = rest
-    chain = functools.reduce(lambda rest, _: Link(rest), range(2000), None)
+    chain = functools.reduce(lambda rest, _: Link(rest), range(100), None)
     """,
     """
     length = 0
@@ -625,6 +625,11 @@ lost(
     "Loggers with handlers",
     "noisy = logging.getLogger('noisy'); noisy.addHandler(logging.StreamHandler())",
     "noisy",
+)
+lost(
+    "Structures nested very deep (hundreds of levels on Python 3.12, thousands on 3.11)",
+    "deep = functools.reduce(lambda rest, _: Link(rest), range(30000), None)",
+    "deep",
 )
 lost("Modules made by hand", "made_up = types.ModuleType('made_up')", "made_up")
 lost(
