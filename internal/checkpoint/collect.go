@@ -37,7 +37,7 @@ func (s *Shelf) Collect(ctx context.Context, keep []string) error {
 	if err != nil {
 		return err
 	}
-	unused, err := s.unusedBy(ctx, append(kept, spared...), others)
+	unused, err := s.unusedBy(ctx, slices.Concat(spared, kept), others)
 	if err == nil {
 		_, err = s.sweep(ctx, c, unused)
 	}

@@ -17,14 +17,16 @@ const victimEnv = "CHECKPOINT_TEST_VICTIM"
 
 // TestAKilledWriterLeavesOnlyWholeCheckpoints runs itself as the writer.
 func TestAKilledWriterLeavesOnlyWholeCheckpoints(t *testing.T) {
-	if location := os.Getenv(victimEnv); location != "" {
-		writeUntilKilled(t, shelfAt(t, location))
+	if os.Getenv(victimEnv) != "" {
+		writeUntilKilled(t, shelfAt(t, "."))
 	}
+	self, err := os.Executable()
+	require.NoError(t, err)
 	location := t.TempDir()
 	shelf := shelfAt(t, location)
 	for range 15 {
-		victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-		victim.Env = append(os.Environ(), victimEnv+"="+location)
+		victim := exec.CommandContext(t.Context(), self, "-test.run=^"+t.Name()+"$")
+		victim.Dir, victim.Env = location, append(os.Environ(), victimEnv+"=1")
 		output, err := victim.StdoutPipe()
 		require.NoError(t, err)
 		require.NoError(t, victim.Start())

@@ -61,7 +61,8 @@ func partsComeBack(t *testing.T, location string) {
 	reused := commit(t, draft)
 	require.Equal(t, []Part{part}, reused.Parts)
 	require.Zero(t, reused.StoredBytes)
-	require.NotEqual(t, save(t, shelf, nil).ID, save(t, shelf, nil).ID)
+	one, another := save(t, shelf, nil), save(t, shelf, nil)
+	require.NotEqual(t, one.ID, another.ID)
 }
 
 func smallChangesStoreLittle(t *testing.T, location string) {

@@ -18,8 +18,8 @@ const smallDiskEnv = "CHECKPOINT_TEST_SMALL_DISK"
 // TestAFullDiskLosesNothing runs itself in a container, where anyone can have a
 // small filesystem.
 func TestAFullDiskLosesNothing(t *testing.T) {
-	if disk := os.Getenv(smallDiskEnv); disk != "" {
-		fillDisk(t, disk)
+	if os.Getenv(smallDiskEnv) != "" {
+		fillDisk(t, "/small")
 		return
 	}
 	arch := run(t, exec.Command("docker", "version", "--format", "{{.Server.Arch}}"))
@@ -30,7 +30,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 
 	name := "checkpoint-test-" + rand.Text()
 	run(t, exec.Command("docker", "create", "--name", name, "--network", "none", "--memory", "256m", "--tmpfs", "/small:size=4m,mode=1777",
-		"--env", smallDiskEnv+"=/small", "--entrypoint", "/test", testbed.Image(t), "-test.v", "-test.run=^"+t.Name()+"$"))
+		"--env", smallDiskEnv+"=1", "--entrypoint", "/test", testbed.Image(t), "-test.v", "-test.run=^"+t.Name()+"$"))
 	t.Cleanup(func() { run(t, exec.Command("docker", "rm", "--force", "--volumes", name)) })
 	run(t, exec.Command("docker", "cp", program, name+":/test"))
 	require.Contains(t, run(t, exec.Command("docker", "start", "--attach", name)), "--- PASS: "+t.Name())

@@ -139,7 +139,7 @@ func (r *reader) WriteTo(w io.Writer) (total int64, err error) {
 			return total, err
 		}
 	}
-	if r.err == io.EOF { // a wrapped EOF is a failure
+	if r.err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 		return total, nil
 	}
 	return total, r.err

@@ -7,11 +7,11 @@ import (
 	"github.com/restic/chunker"
 )
 
-// Chunks average 256 KiB. Where they are cut is no part of the format: other
+// Chunks average 128 KiB. Where they are cut is no part of the format: other
 // values would only cost each session one checkpoint's deduplication.
 const (
-	minChunk    = 128 << 10
-	averageBits = 17
+	minChunk    = 64 << 10
+	averageBits = 16
 	polynomial  = chunker.Pol(0x3DA3358B4DC173)
 )
 
@@ -53,7 +53,7 @@ func (s *splitter) Read(p []byte) (n int, err error) {
 // next returns no content at the end of the stream.
 func (s *splitter) next(into *buffer) ([]byte, error) {
 	chunk, _ := s.chunker.Next(into[:0]) // its only error is the end
-	if s.err != nil && s.err != io.EOF { // a wrapped EOF is a failure
+	if s.err != nil && s.err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 		return nil, s.err
 	}
 	return chunk.Data, nil

@@ -144,10 +144,10 @@ func TestArchivePlan(t *testing.T) {
 		for script, want := range map[string]string{
 			"cat a large >/dev/null":                       "",
 			"cp -p a /tmp/a; echo 2 >a; touch -r /tmp/a a": "/workspace",
-			"chmod 700 d":                                  "/workspace",
-			"mkdir ~/.local/lib/new":                       "/home/user/.local",
-			"rm ~/.outputs/a":                              "/home/user/.outputs",
-			"echo more >>large":                            "/large/" + guest.Digest("/workspace/large")[:32],
+			"chmod 700 d":            "/workspace",
+			"mkdir ~/.local/lib/new": "/home/user/.local",
+			"rm ~/.outputs/a":        "/home/user/.outputs",
+			"echo more >>large":      "/large/" + guest.Digest("/workspace/large")[:32],
 		} {
 			before, _ := s.plan(t)
 			s.sh(t, script)
@@ -231,7 +231,9 @@ func TestWriteArchiveRefusesBadInput(t *testing.T) {
 	s := newSandbox(t, smallLimits)
 	s.sh(t, "echo kept >/tmp/target")
 	file := func(name string) tar.Header { return tar.Header{Name: name, Typeflag: tar.TypeReg, Size: 3} }
-	link := func(kind byte, name, to string) tar.Header { return tar.Header{Name: name, Typeflag: kind, Linkname: to} }
+	link := func(kind byte, name, to string) tar.Header {
+		return tar.Header{Name: name, Typeflag: kind, Linkname: to}
+	}
 	sparse := file("workspace/sparse")
 	sparse.PAXRecords = map[string]string{"KERNELBOX.sparse": `{"size":2,"extents":[{"at":1,"length":3}]}`}
 	whole := archiveOf(t, file("workspace/a"))
