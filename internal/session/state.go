@@ -147,7 +147,7 @@ func (b *sandbox) loadVariables(ctx context.Context, k *kernel.Kernel, shelf *ch
 	var answer struct {
 		Missing []Skipped `json:"missing"`
 	}
-	err = askLauncher(ctx, k, map[string]any{"op": "load", "token": token, "size": part.Size}, &answer)
+	err = askLauncher(ctx, k, map[string]any{"op": "load", "token": token, "size": part.Size, "timeout": saveTimeout.Seconds()}, &answer)
 	cancel()
 	closeConn()
 	if readErr := <-sent; isCheckpointFault(readErr) {
