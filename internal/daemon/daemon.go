@@ -14,7 +14,10 @@ import (
 	"github.com/kernelboxd/kernelboxd/container/docker"
 	"github.com/kernelboxd/kernelboxd/format"
 	"github.com/kernelboxd/kernelboxd/internal/api"
+	"github.com/kernelboxd/kernelboxd/internal/api/jupyter"
+	"github.com/kernelboxd/kernelboxd/internal/api/mcp"
 	"github.com/kernelboxd/kernelboxd/internal/api/rest"
+	"github.com/kernelboxd/kernelboxd/internal/api/web"
 	"github.com/kernelboxd/kernelboxd/internal/config"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 	"github.com/kernelboxd/kernelboxd/internal/store"
@@ -136,6 +139,9 @@ func newServer(options *Options, sessions *session.Manager) *api.Server {
 		Log:      options.Log,
 	})
 	rest.Register(server)
+	jupyter.Register(server)
+	mcp.Register(server)
+	web.Register(server)
 	return server
 }
 

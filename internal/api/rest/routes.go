@@ -39,7 +39,7 @@ type handlers struct{ *api.Server }
 func Register(server *api.Server) {
 	h := handlers{server}
 	var routes []route
-	for _, group := range [][]route{h.executeRoutes(), h.sessionRoutes(), h.listRoutes(), h.historyRoutes(), h.checkpointRoutes(), h.commandRoutes(), h.fileRoutes(), h.eventRoutes(), h.statusRoutes()} {
+	for _, group := range [][]route{h.executeRoutes(), h.sessionRoutes(), h.listRoutes(), h.historyRoutes(), h.notebookRoutes(), h.checkpointRoutes(), h.commandRoutes(), h.fileRoutes(), h.eventRoutes(), h.statusRoutes()} {
 		routes = append(routes, group...)
 	}
 	for _, route := range routes {
