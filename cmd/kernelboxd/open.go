@@ -60,7 +60,7 @@ func launchBrowser(link string) error {
 	default:
 		program = "xdg-open"
 	}
-	browser := exec.Command(program, link)
+	browser := exec.Command(program, link) //nolint:gosec // the user names the program, and no shell is involved
 	if err := browser.Start(); err != nil {
 		return err
 	}
