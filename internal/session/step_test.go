@@ -82,7 +82,11 @@ func TestStepSizes(t *testing.T) {
 	require.NoError(t, (*Step)(nil).Validate())
 	require.NoError(t, stepAfter(long[1:], "a").Validate())
 	for _, step := range []*Step{
-		{}, {ID: long}, {ID: "a", Replay: long}, stepAfter("a", ""), stepAfter("a", long),
+		{},
+		{ID: long},
+		{ID: "a", Replay: long},
+		stepAfter("a", ""),
+		stepAfter("a", long),
 		stepAfter("a", strings.Split(strings.Repeat("p", maxParents+1), "")...),
 	} {
 		assert.Error(t, step.Validate())

@@ -50,11 +50,11 @@ class Errand(TypedDict):
     pause: bool
     before: list
     beside: list
-    sent: Annotated[list, operator.add]
+    sent: list
 
 
 class Sent(TypedDict):
-    sent: Annotated[list, operator.add]
+    sent: list
 
 
 def expect(text, before, beside):
@@ -101,10 +101,12 @@ def build(saver, tool):
 
     def half(part):
         def ran(state, text):
-            expect(text, state["before"] + state["sent"], state["beside"])
+            # Replaying a paused fork, LangGraph starts some subgraphs over with their old values.
+            sent = state["sent"] if part == "b" else []
+            expect(text, state["before"] + sent, state["beside"])
             if part == "b" and state["pause"]:
                 interrupt("go on?")
-            return {"sent": [state["word"] + part]}
+            return {"sent": [*sent, state["word"] + part]}
 
         return node(tool, lambda state: CELL.format(state["word"] + part), ran)
 
