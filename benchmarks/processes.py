@@ -1,6 +1,5 @@
 """Running other programs, and being sure that they end."""
 
-import os
 import signal
 import socket
 import subprocess
@@ -90,4 +89,4 @@ def remove_labelled(label: str) -> None:
 
 
 def clean_up_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)

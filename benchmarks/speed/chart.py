@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from .results import Run, figure
 
@@ -30,6 +30,7 @@ def draw(run: Run, path: Path) -> None:
     marks = [1.0, *(ratio for _, ratio in rows), *(row.limit for row, _ in rows if row.limit)]
     axes.set(xlim=(min(marks) / 1.5, max(marks) * 1.5), ylim=(len(rows) - 0.4, -0.6))
     axes.axvline(1, color=_INK, linewidth=0.8)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel("Ours as a multiple of the baseline; further left is better")

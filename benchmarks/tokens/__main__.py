@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from importlib.metadata import version
@@ -34,14 +35,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--publish", action="store_true", help="rewrite the tables in docs/tokens.md")
     add("--live", metavar="URL", help="an OpenAI-compatible endpoint; its key is OPENAI_API_KEY")
     add("--model", help="the model's name at that endpoint")
-    add("--unsandboxed", action="store_true", help=f"let {ORIGINAL} run a live model's code here")
+    add("--unsandboxed", action="store_true", help="let the baselines run a live model's code")
     args = parser.parse_args(argv)
     if bool(args.live) != bool(args.model):
         parser.error("--live and --model go together")
-    if args.live and ORIGINAL in args.tools and not args.unsandboxed:
+    if args.live and set(args.tools) != {OURS} and not args.unsandboxed:
         parser.error(
-            f"{ORIGINAL} would run the model's code on this machine, as you. "
-            "Pass --unsandboxed to allow that, or leave it out with --tools."
+            "the other two tools would run the model's code on this machine, as you. "
+            f"Pass --unsandboxed to allow that, or --tools {OURS}."
         )
     whole = set(args.tasks) == set(FILES) and set(args.tools) == set(TOOLS) and not args.short
     if args.publish and (args.live or not whole):
@@ -58,7 +59,11 @@ def hold(
             return model.converse(task, tool) if model else replay(task, tool)
 
     say(f"Running {task.name}.")
-    talks = {name: converse(name) for name in tools}
+    if model:
+        talks = {name: converse(name) for name in tools}
+    else:
+        with ThreadPoolExecutor() as replays:
+            talks = dict(zip(tools, replays.map(converse, tools), strict=True))
     return Outcome(task, talks, {name: costs(talk) for name, talk in talks.items()})
 
 

@@ -23,8 +23,7 @@ def wrong_outcomes(task: Task, talk: Conversation) -> Iterator[str]:
 
 
 def missing_facts(task: Task, talk: Conversation) -> Iterator[str]:
-    steps = [step for turn in task.turns for step in turn.steps]
-    for number, (step, result) in enumerate(zip(steps, talk.results, strict=True), 1):
+    for number, (step, result) in enumerate(zip(task.steps, talk.results, strict=True), 1):
         for fact in step.needs:
             if _words(fact) not in _words(result):
                 yield f"step {number} lacks {fact!r}"
@@ -35,8 +34,7 @@ def lines_left_out(task: Task, original: Conversation, ours: Conversation) -> It
 
     Spacing and addresses aside. Both cut long output, in different places, so it is passed over.
     """
-    steps = [step for turn in task.turns for step in turn.steps]
-    rows = zip(steps, original.results, ours.results, strict=True)
+    rows = zip(task.steps, original.results, ours.results, strict=True)
     for number, (step, theirs, result) in enumerate(rows, 1):
         if step.kind != "long":
             shown = _words(result)

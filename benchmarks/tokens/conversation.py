@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import httpx
@@ -31,18 +32,15 @@ class Conversation:
 
 def replay(task: Task, tool: Tool) -> Conversation:
     talk = Conversation(tool.schema)
-    earlier: list[str] = []
+    calls = iter(tool.replay(task.steps))
     for turn in task.turns:
         talk.add("user", turn.prompt)
-        for step in turn.steps:
-            sent, result = tool.replay(earlier, step.code)
+        for sent, result in islice(calls, len(turn.steps)):
             call_id = f"call_{len(talk.messages)}"
             function = {"name": tool.name, "arguments": json.dumps({"code": sent})}
             call = {"id": call_id, "type": "function", "function": function}
             talk.add("assistant", None, tool_calls=[call])
             talk.add("tool", result, tool_call_id=call_id)
-            if step.kind != "fails":
-                earlier.append(step.code)
         talk.add("assistant", turn.answer)
         talk.turn_ends.append(len(talk.messages))
     return talk

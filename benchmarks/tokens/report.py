@@ -1,5 +1,6 @@
 """The audit's tables."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,11 +8,12 @@ from dataclasses import dataclass
 from ..markdown import table
 from .checks import answered
 from .conversation import Conversation
-from .counting import Cost
+from .counting import Cost, count
 from .script import KINDS, Task
 from .tools import ORIGINAL, OURS
 
 TARGET = 0.4
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MEASURES: dict[str, Callable[[Cost], int]] = {
     "Tool results alone": lambda cost: sum(cost.results),
     "The whole conversation, each message once": lambda cost: cost.once,
@@ -43,7 +45,7 @@ def tables(outcomes: Sequence[Outcome], tools: Sequence[str], live: bool) -> str
             f"### The realistic tasks' tool results, by kind of step\n\n{_kinds(realistic, tools)}"
         )
         if ORIGINAL in tools and OURS in tools:
-            parts.append(_verdict(realistic))
+            parts += [_verdict(realistic), _without_colour(realistic)]
     return "\n\n".join(parts)
 
 
@@ -57,11 +59,11 @@ def _columns(tools: Sequence[str]) -> list[str]:
 
 def _cells(counts: Mapping[str, int]) -> list[str]:
     changes = [
-        f"{counts[OURS] / count - 1:+.1%}" if count else ""
-        for tool, count in counts.items()
+        f"{counts[OURS] / theirs - 1:+.1%}" if theirs else ""
+        for tool, theirs in counts.items()
         if tool != OURS and OURS in counts
     ]
-    return [*(f"{count:,}" for count in counts.values()), *changes]
+    return [*(f"{tokens:,}" for tokens in counts.values()), *changes]
 
 
 def _rows(
@@ -82,16 +84,17 @@ def _kinds(outcomes: Sequence[Outcome], tools: Sequence[str]) -> str:
     steps: Counter[str] = Counter()
     tokens: Counter[tuple[str, str]] = Counter()
     for outcome in outcomes:
-        kinds = [step.kind for turn in outcome.task.turns for step in turn.steps]
+        kinds = [step.kind for step in outcome.task.steps]
         steps.update(kinds)
         for tool in tools:
             for kind, size in zip(kinds, outcome.costs[tool][-1].results, strict=True):
                 tokens[kind, tool] += size
-    rows = [
-        [kind, str(steps[kind]), *_cells({tool: tokens[kind, tool] for tool in tools})]
-        for kind in KINDS
-        if steps[kind]
-    ]
+    groups = {kind: [kind] for kind in KINDS if steps[kind]}
+    groups["**all but fails**"] = [kind for kind in groups if kind != "fails"]
+    rows = []
+    for name, kinds in groups.items():
+        counts = {tool: sum(tokens[kind, tool] for kind in kinds) for tool in tools}
+        rows.append([name, str(sum(steps[kind] for kind in kinds)), *_cells(counts)])
     return table(["Kind", "Steps", *_columns(tools)], rows)
 
 
@@ -104,6 +107,16 @@ def _verdict(outcomes: Sequence[Outcome]) -> str:
     ]
     verdict = f"missed by {', '.join(missed)}" if missed else "met by every realistic task"
     return f"The aim of {TARGET:.0%} fewer tool-result tokens than {ORIGINAL} is {verdict}."
+
+
+def _without_colour(outcomes: Sequence[Outcome]) -> str:
+    texts = (text for outcome in outcomes for text in outcome.talks[ORIGINAL].results)
+    theirs = sum(count(_COLOUR.sub("", text) for text in texts))
+    ours = sum(sum(outcome.costs[OURS][-1].results) for outcome in outcomes)
+    return (
+        f"If {ORIGINAL} removed its colour codes, its results for those tasks would be "
+        f"{theirs:,} tokens, and ours {ours / theirs - 1:+.1%} against that."
+    )
 
 
 def _answers(outcomes: Sequence[Outcome], tools: Sequence[str]) -> str:

@@ -47,6 +47,10 @@ class Task:
     files: Files
     turns: list[Turn]
 
+    @property
+    def steps(self) -> list[Step]:
+        return [step for turn in self.turns for step in turn.steps]
+
 
 def load(name: str) -> Task:
     turns: list[Turn] = []

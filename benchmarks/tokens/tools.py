@@ -4,6 +4,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -16,11 +17,12 @@ from pydantic import BaseModel, Field
 from kernelboxd import Client
 from kernelboxd.langchain import KernelBoxTool
 
+from . import stateless
 from .data import Files
+from .script import Step
 
 STATELESS, ORIGINAL, OURS = "stateless", "langchain-kernelbox", "kernelboxd"
 TOOLS = (STATELESS, ORIGINAL, OURS)
-_OUTPUT_LIMIT = 10_000  # The default of the other two.
 
 
 class Tool:
@@ -32,9 +34,9 @@ class Tool:
     def call(self, arguments: dict[str, Any]) -> str:
         return str(self._tool.invoke(arguments))
 
-    def replay(self, earlier: Sequence[str], code: str) -> tuple[str, str]:
-        """Run a step that follows `earlier`; give the code that had to be sent, and the result."""
-        return code, self.call({"code": code})
+    def replay(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
+        """Give for each step the code that had to be sent, and the result."""
+        return [(step.code, self.call({"code": step.code})) for step in steps]
 
 
 class _Code(BaseModel):
@@ -42,58 +44,52 @@ class _Code(BaseModel):
 
 
 class _Stateless(Tool):
-    def __init__(self, client: Client, session: str) -> None:
-        self._client, self._session = client, session
-        runner = Path(__file__).with_name("stateless_runner.py")
-        client.upload(session, "/tmp/runner.py", runner.read_bytes())
+    def __init__(self, files: Files, scratch: Path) -> None:
+        self._files, self._scratch = files, scratch
+        directory = _directory_of(files, scratch)
         super().__init__(
             StructuredTool.from_function(
-                lambda code: self._run("", code),
+                lambda code: stateless.run(directory, code),
                 name="python_repl",
                 description="Run Python in a new process. No variable or import persists.",
                 args_schema=_Code,
             )
         )
 
-    def replay(self, earlier: Sequence[str], code: str) -> tuple[str, str]:
-        return "\n".join([*earlier, code]), self._run("\n".join(earlier), code)
+    def replay(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
+        def call(index: int) -> tuple[str, str]:
+            earlier = [step.code for step in steps[:index] if step.kind != "fails"]
+            code, directory = steps[index].code, _directory_of(self._files, self._scratch)
+            return "\n".join([*earlier, code]), stateless.run(directory, code, "\n".join(earlier))
 
-    def _run(self, earlier: str, code: str) -> str:
-        self._client.upload(self._session, "/tmp/earlier.py", earlier.encode())
-        self._client.upload(self._session, "/tmp/new.py", code.encode())
-        command = "python3 /tmp/runner.py /tmp/earlier.py /tmp/new.py 2>&1"
-        return self._client.run_command(self._session, command, timeout=300).output[:_OUTPUT_LIMIT]
+        # Each call does all the earlier work again, so none waits for another.
+        with ThreadPoolExecutor(4) as calls:
+            return list(calls.map(call, range(len(steps))))
+
+
+def _directory_of(files: Files, scratch: Path) -> Path:
+    directory = Path(tempfile.mkdtemp(dir=scratch))
+    for path, content in files.items():
+        (directory / path).write_bytes(content)
+    return directory
 
 
 @contextmanager
-def open_tool(
-    name: str, files: Files, client: Client, scratch: Path
-) -> Generator[Tool, None, None]:
+def open_tool(name: str, files: Files, ours: Client, scratch: Path) -> Generator[Tool, None, None]:
     session = uuid.uuid4().hex
-    if name == ORIGINAL:
-        with _original(session, files, scratch) as tool:
-            yield tool
-        return
-    try:
-        for path, content in files.items():
-            client.upload(session, path, content)
-        if name == OURS:
-            yield Tool(KernelBoxTool(session, client=client))
-        else:
-            yield _Stateless(client, session)
-    finally:
-        client.delete_session(session)
-
-
-@contextmanager
-def _original(session: str, files: Files, scratch: Path) -> Generator[Tool, None, None]:
-    """Give the real tool, whose kernel runs on this machine and listens on loopback."""
-    os.environ["KERNELBOX_HOME"] = str(scratch / "kernelbox")  # Read on import.
-    tool = import_module("langchain_kernelbox").KernelBoxTool(session_id=session)
-    with tempfile.TemporaryDirectory(dir=scratch) as directory, chdir(directory):
-        for path, content in files.items():
-            Path(path).write_bytes(content)
+    if name == STATELESS:
+        yield _Stateless(files, scratch)
+    elif name == ORIGINAL:
+        # Its kernel runs on this machine, in our working directory, and listens on loopback.
+        os.environ["KERNELBOX_HOME"] = str(scratch / "kernelbox")  # Read on import.
+        original = import_module("langchain_kernelbox").KernelBoxTool(session_id=session)
         try:
-            yield Tool(tool)
+            with chdir(_directory_of(files, scratch)):
+                yield Tool(original)
         finally:
-            tool.destroy()
+            original.destroy()
+    else:
+        for path, content in files.items():
+            ours.upload(session, path, content)
+        yield Tool(KernelBoxTool(session, client=ours))
+        ours.delete_session(session)
