@@ -147,14 +147,15 @@ func TestJupyterClientsFollowTheKernel(t *testing.T) {
 		assert.Equal(t, "(False, False)", n.eval("'x' in globals(), 'y' in globals()"))
 	}
 
-	n.run("1/0") // IPython's first traceback is slow, and an interrupted cell has little time to end
 	for _, interrupt := range []func(){
 		func() { s.Do(http.MethodPost, path+"/interrupt", nil).Want(http.StatusNoContent) },
 		func() { assert.Equal(t, "ok", watcher.ask("control", "interrupt_request", harness.JSON{})["status"]) },
 	} {
 		cell, queued := spin()
 		interrupt()
-		assert.Equal(t, "KeyboardInterrupt", n.finish(cell).failure["ename"])
+		failure := n.finish(cell).failure
+		assert.Equal(t, "KeyboardInterrupt", failure["ename"])
+		assert.NotContains(t, fmt.Sprint(failure["traceback"]), "most recent call last", "IPython's own is too slow for a cell that must stop")
 		assert.Equal(t, "aborted", n.finish(queued).reply["status"])
 		assert.Equal(t, "1", n.eval("x"))
 	}

@@ -23,6 +23,7 @@ const serverSettings = ServerConnection.makeSettings({
 const { kernelspecs } = await KernelSpecAPI.getSpecs(serverSettings);
 const { name } = Object.values(kernelspecs).find((spec) => spec.display_name === thread);
 const manager = new KernelManager({ serverSettings, standby: "never" });
+await manager.ready;
 const kernel = await manager.startNew({ name });
 assert.equal((await kernel.info).language_info.name, "python");
 assert.equal(sockets[0].protocol, protocol);
@@ -95,4 +96,4 @@ assert.equal(await evaluate("after_restart = 'kept'; 'from_agent' in globals()")
 await manager.refreshRunning();
 assert.equal(kernel.isDisposed, false);
 await manager.shutdownAll();
-manager.dispose();
+process.exit(0); // the library leaves timers running

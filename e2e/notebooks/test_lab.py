@@ -61,9 +61,11 @@ def test_jupyterlab_shares_a_thread_with_its_agent(daemon, thread, page, tmp_pat
         expect(run_cell(page, "'again'.upper()")).to_contain_text("AGAIN")
 
         # A restart that the user asks for is not shown as a crash.
-        page.locator('jp-button[data-command="kernelmenu:restart"]').click()
-        dialog.get_by_role("button", name="Restart").click()
-        wait_until(lambda: agent.get_session(thread).generation == 3)
+        generation = agent.get_session(thread).generation
+        page.locator(".lm-MenuBar-item", has_text="Kernel").click()
+        page.locator(".lm-Menu-item", has_text="Restart Kernel…").click()
+        dialog.locator(".jp-mod-accept").click()
+        wait_until(lambda: agent.get_session(thread).generation > generation)
         expect(idle).to_be_visible()
         expect(run_cell(page, "kept = 7 * 8; kept")).to_contain_text("56")
 

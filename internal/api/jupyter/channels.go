@@ -41,7 +41,7 @@ func (h *handlers) connect(w http.ResponseWriter, r *http.Request, kernel *targe
 		return err == nil && caller.Name == kernel.ref.tenant
 	})
 	if s != nil {
-		c.serve(s)
+		c.serve(s, kernel.info.Phase != session.PhaseBusy)
 	}
 	return err
 }

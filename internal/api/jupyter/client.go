@@ -30,6 +30,7 @@ type client struct {
 
 	mu          sync.Mutex // guards the rest; taken under the session's lock, so never held during a call to it
 	socket      *socket
+	served      bool // it has had a socket
 	absentSince time.Time
 	queue       queue
 	cell        *cell               // the one that the session has
@@ -94,10 +95,14 @@ func (c *client) run(closing context.Context, notebook *session.Notebook) {
 }
 
 // serve makes s the client's socket, and returns when it has ended.
-func (c *client) serve(s *socket) {
+func (c *client) serve(s *socket, kernelIdle bool) {
 	c.mu.Lock()
 	previous := c.socket
-	c.socket = s
+	if c.served && kernelIdle && c.cell == nil {
+		// JupyterLab forgets the status when it connects again, and a sleeping session would send none.
+		c.outbox.add(jupyterproto.IOPub, c.statusLocked(nil, stateIdle))
+	}
+	c.socket, c.served = s, true
 	if c.ctx.Err() != nil {
 		s.closeWithin(closeGrace)
 	}
