@@ -210,6 +210,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     def _show_as_ipython_does(self, error: BaseException, frames: Any, while_running: bool) -> None:
         """Passes over the errors that IPython would only print."""
+        if isinstance(error, KeyboardInterrupt):
+            return  # colouring can take seconds, and a kernel that is slow to stop is killed
         if isinstance(error, SyntaxError):
             if not while_running:
                 super().showsyntaxerror()
