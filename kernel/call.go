@@ -50,10 +50,6 @@ func (k *Kernel) Start(ctx context.Context, request *jupyterproto.Message, onOut
 	return call, nil
 }
 
-// Done is closed when the call is complete. It stays open if the connection
-// ends first.
-func (c *Call) Done() <-chan struct{} { return c.done }
-
 // Wait returns the reply once the call is complete.
 func (c *Call) Wait(ctx context.Context) (*jupyterproto.Message, error) {
 	err := c.kernel.await(ctx, c.done)

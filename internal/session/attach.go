@@ -47,9 +47,6 @@ func (s *session) attach() (*sandbox, error) {
 	case err == nil:
 		s.own(box)
 		return box, nil
-	case errors.Is(err, guest.ErrStaleEpoch):
-		s.retire()
-		return nil, ErrMoved
 	case s.ctx.Err() != nil:
 		return nil, context.Cause(s.ctx)
 	case errors.Is(err, container.ErrUnavailable):
@@ -58,7 +55,7 @@ func (s *session) attach() (*sandbox, error) {
 		return nil, sandboxError("it was made by a later release; upgrade this daemon", err)
 	case errors.Is(err, container.ErrGone), errors.Is(err, container.ErrStopped):
 		return s.revive("The sandbox's container was stopped or removed from outside.")
-	default:
+	default: // a stale epoch too: only the store, which revive asks, can say that the lease has passed
 		s.log.Warn("the sandbox does not answer", "err", err)
 		return s.revive(causeSandboxStuck)
 	}

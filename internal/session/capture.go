@@ -65,12 +65,15 @@ func (s *session) beginCapture(ctx context.Context, kind string) (*capture, erro
 	defer context.AfterFunc(ctx, c.cancel)()
 	s.mu.Lock()
 	c.record, c.edits, s.stopSaving = s.record, s.edits, c.cancel
+	if s.cell == nil || !s.cell.forModel() { // or its reply is about to tell
+		c.meta.Untold = c.record.Notice
+	}
 	s.mu.Unlock()
 	c.draft = s.shelf(&c.record).Begin(s.manager.config.MaxCheckpointBytes)
 	if c.record.Sandbox == nil {
 		return nil, c.end(ErrExpired)
 	}
-	c.meta = checkpointMeta{Image: c.record.Sandbox.Image, Undone: c.record.Saved.Undone}
+	c.meta.Image, c.meta.Undone = c.record.Sandbox.Image, c.record.Saved.Undone
 
 	stream, err := box.saveVariables(c.ctx, k)
 	if err != nil {
@@ -143,30 +146,30 @@ func (c *capture) finish() (*source, error) {
 
 func (c *capture) publish(entry store.Checkpoint) error {
 	s := c.session
-	sameKernel := func(record *store.Record) bool {
-		return record.Sandbox != nil && record.Sandbox.KernelRun == c.record.Sandbox.KernelRun
-	}
 	s.mu.Lock()
-	current, edited, before := sameKernel(&s.record), s.edits != c.edits, len(s.record.Saved.Checkpoints)
+	edited, before, wanted := s.edits != c.edits, len(s.record.Saved.Checkpoints), s.wanted
 	s.mu.Unlock()
-	if !current {
-		return errOutdated
-	}
 	err := s.commit(c.ctx, 0, func(record *store.Record) {
-		filesOnly := record.Saved.FilesOnly && !sameKernel(record) // a restart has just come between
-		record.Saved = withHead(record.Saved, entry, s.manager.config.MaxCheckpoints)
-		record.Saved.Dirty, record.Saved.FilesOnly = edited, filesOnly
+		if record.Sandbox != nil && record.Sandbox.KernelRun == c.record.Sandbox.KernelRun {
+			record.Saved = withHead(record.Saved, entry, s.manager.config.MaxCheckpoints, wanted)
+			record.Saved.Dirty = edited
+		}
 	})
 	s.mu.Lock()
 	if s.edits != c.edits {
 		s.editedLocked()
 	}
-	dropped := len(s.record.Saved.Checkpoints) <= before
+	saved := s.record.Saved
 	s.mu.Unlock()
-	if err == nil && dropped {
+	switch {
+	case err != nil:
+		return err
+	case saved.Head != entry.ID:
+		return errOutdated
+	case len(saved.Checkpoints) <= before:
 		s.collectLater()
 	}
-	return err
+	return nil
 }
 
 // end gives up the saving lock, and reports a failure that was not a cancellation.

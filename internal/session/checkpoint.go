@@ -45,6 +45,8 @@ type checkpointMeta struct {
 	Skipped      []Skipped    `json:"skipped,omitempty"`
 	SkippedFiles []Skipped    `json:"skipped_files,omitempty"`
 	Undone       []store.Span `json:"undone,omitempty"`
+	// Untold is a loss that the state already lacks, and that the model had not heard of.
+	Untold *store.Notice `json:"untold,omitempty"`
 }
 
 // source is a checkpoint whose manifest has been read.
@@ -149,28 +151,33 @@ func (h *Handle) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
 	return list, nil
 }
 
-// withHead returns the index with a new checkpoint as its head, and within its bounds.
-func withHead(saved store.Saved, head store.Checkpoint, limit int) store.Saved {
+// withHead returns the index with a new checkpoint as its head, and within its
+// bounds. The one with the id wanted, if any, stays.
+func withHead(saved store.Saved, head store.Checkpoint, limit int, wanted string) store.Saved {
 	saved.Head, saved.Dirty, saved.FilesOnly = head.ID, false, false
-	all := append(slices.Clone(saved.Checkpoints), head)
+	saved.Checkpoints = append(slices.Clone(saved.Checkpoints), head)
 	for {
-		older, counts := all[:len(all)-1], map[string]int{}
-		for _, c := range all {
+		counts := map[string]int{}
+		for _, c := range saved.Checkpoints {
 			counts[c.Kind]++
 		}
-		// The commonest kind gives way, so that a long graph run does not push out those taken by hand.
-		victim := kindAuto
-		if counts[kindAuto] <= autoKept {
-			if len(all) <= max(limit, 1) {
-				break
-			}
-			victim = slices.MaxFunc(older, func(a, b store.Checkpoint) int { return counts[a.Kind] - counts[b.Kind] }).Kind
+		candidates := slices.DeleteFunc(slices.Clone(saved.Checkpoints), func(c store.Checkpoint) bool {
+			return c.ID == head.ID || c.ID == wanted || counts[kindAuto] > autoKept && c.Kind != kindAuto
+		})
+		if len(candidates) == 0 || counts[kindAuto] <= autoKept && len(saved.Checkpoints) <= limit {
+			return saved
 		}
-		i := slices.IndexFunc(older, func(c store.Checkpoint) bool { return c.Kind == victim })
-		all = slices.Delete(all, i, i+1)
+		// The commonest kind gives way, so that a long graph run does not push out those taken by hand.
+		oldest := slices.MaxFunc(candidates, func(a, b store.Checkpoint) int { return counts[a.Kind] - counts[b.Kind] })
+		saved.Checkpoints = slices.DeleteFunc(saved.Checkpoints, func(c store.Checkpoint) bool { return c.ID == oldest.ID })
 	}
-	saved.Checkpoints = all
-	return saved
+}
+
+// want keeps a checkpoint from being pushed out by one that is taken on the way to it.
+func (s *session) want(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wanted = id
 }
 
 // collectLater removes the chunks that no checkpoint needs any more.
@@ -198,34 +205,49 @@ func (s *session) collectLater() {
 	})
 }
 
-// destroyCheckpoints removes the checkpoints before their record goes, since
-// nothing would lead to them after. The caller holds the life lock.
-func (s *session) destroyCheckpoints(ctx context.Context) error {
+// eraseWithCheckpoints removes the checkpoints before the record, since nothing
+// would lead to them after. Once begun, it does not stop for a hang-up. The
+// caller holds the life lock.
+func (s *session) eraseWithCheckpoints(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveTimeout)
+	defer cancel()
 	if s.manager.config.Checkpoints == nil {
-		return nil
+		return s.erase(ctx)
 	}
 	s.mu.Lock()
 	if s.stopSaving != nil {
 		s.stopSaving()
 	}
 	s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveTimeout)
-	defer cancel()
 	if err := s.saving.acquire(ctx); err != nil {
 		return err
 	}
 	defer s.saving.release()
-	err := s.commit(ctx, 0, func(record *store.Record) {
-		record.Saved, record.Hibernated = store.Saved{Dirty: record.Sandbox != nil}, false
-	})
-	if err != nil {
-		return err
-	}
 	record := s.snapshot()
-	if err := s.shelf(&record).Destroy(ctx); err != nil {
+	listed := len(record.Saved.Checkpoints) > 0
+	if listed {
+		if err := s.disownCheckpoints(ctx); err != nil {
+			return err
+		}
+	}
+	if err := s.shelf(&record).Destroy(ctx); err != nil && listed {
 		return fmt.Errorf("remove the checkpoints: %w", err)
 	}
-	return nil
+	return s.erase(ctx)
+}
+
+// disownCheckpoints changes nothing unless both stores answer. What it leaves
+// is truthful, should the rest of the delete fail.
+func (s *session) disownCheckpoints(ctx context.Context) error {
+	if err := s.manager.config.Checkpoints.Ping(ctx); err != nil && !errors.Is(err, checkpoint.ErrFull) {
+		return err
+	}
+	return s.commit(ctx, 0, func(record *store.Record) {
+		if record.Hibernated {
+			record.Notice = &store.Notice{Cause: "The session was deleted.", FilesLost: true}
+		}
+		record.Saved, record.Hibernated = store.Saved{Dirty: record.Sandbox != nil}, false
+	})
 }
 
 // checkpointError names a failure that has no better name, and leaves the others theirs.

@@ -18,7 +18,7 @@ func indexOf(names string, limit int) store.Saved {
 	kinds := map[byte]string{'a': kindAuto, 'm': kindManual, 's': kindStep}
 	var saved store.Saved
 	for _, name := range strings.Fields(names) {
-		saved = withHead(saved, store.Checkpoint{ID: name, Kind: kinds[name[0]], Execution: int64(name[1] - '0')}, limit)
+		saved = withHead(saved, store.Checkpoint{ID: name, Kind: kinds[name[0]], Execution: int64(name[1] - '0')}, limit, "")
 	}
 	return saved
 }
@@ -37,13 +37,18 @@ func TestWhichCheckpointsStay(t *testing.T) {
 	}
 }
 
+func TestTheTargetOfARestoreStays(t *testing.T) {
+	saved := withHead(indexOf("s1 s2", 2), store.Checkpoint{ID: "s3", Kind: kindStep}, 2, "s1")
+	assert.Equal(t, []string{"s3", "s1"}, lineage(&saved))
+}
+
 func TestFallbacksStayOnTheBranch(t *testing.T) {
 	record := store.Record{Executions: 3, Saved: indexOf("m1 m2 m3", 9)}
 	record.Saved = rewound(&record, &source{Checkpoint: record.Saved.Checkpoints[0]}, false)
 	assert.Equal(t, []store.Span{{First: 2, Last: 3}}, record.Saved.Undone)
 	assert.Equal(t, []string{"m1"}, lineage(&record.Saved))
 
-	record.Saved = withHead(record.Saved, store.Checkpoint{ID: "m4", Execution: 4}, 9)
+	record.Saved = withHead(record.Saved, store.Checkpoint{ID: "m4", Execution: 4}, 9, "")
 	assert.Equal(t, []string{"m4", "m1"}, lineage(&record.Saved))
 }
 

@@ -26,6 +26,11 @@ type verdict struct {
 // conclude gives the job its reply, and records it. left is why the cell could
 // not be followed to its end, if it could not.
 func (s *session) conclude(j *job, c *cell, end ending, left error) error {
+	ctx, cancel := s.untilAborted(j)
+	defer cancel()
+	if left == nil {
+		s.recoverNow(ctx, c, &end)
+	}
 	var abort *abortError
 	var v verdict
 	switch {
@@ -42,7 +47,7 @@ func (s *session) conclude(j *job, c *cell, end ending, left error) error {
 	}
 	var taken *Checkpoint
 	if c.checkpoint && v.status != StatusAborted {
-		taken = s.checkpointAfter(&v)
+		taken = s.checkpointAfter(ctx, &v)
 	}
 	reply := s.render(c, &v)
 	reply.Checkpoint, reply.DurationMS = taken, duration.Milliseconds()
@@ -91,9 +96,7 @@ func (s *session) judge(c *cell, end *ending) verdict {
 	cause := ""
 	if end.Exit != nil {
 		cause = exitCause(end.Exit, end.Exit.Run, c.limits)
-		s.noteLoss(c.run, cause)
 	}
-	s.recoverNow()
 	var v verdict
 	s.mu.Lock()
 	record := s.record
@@ -134,20 +137,37 @@ func (s *session) judge(c *cell, end *ending) verdict {
 	return v
 }
 
+// untilAborted is for what follows a cell, which its timeout or interrupt must not cut short.
+func (s *session) untilAborted(j *job) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	stop := context.AfterFunc(j.ctx, func() {
+		if _, aborted := errors.AsType[*abortError](context.Cause(j.ctx)); aborted {
+			cancel()
+		}
+	})
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
 // recoverNow brings the variables back before the reply, so that it can say just what is left.
-func (s *session) recoverNow() {
+func (s *session) recoverNow(ctx context.Context, c *cell, end *ending) {
+	if end.Exit != nil {
+		s.noteLoss(c.run, exitCause(end.Exit, end.Exit.Run, c.limits))
+	}
 	record := s.snapshot()
 	if record.Sandbox == nil || record.Sandbox.KernelRun != "" || record.Saved.Head == "" || record.Saved.FilesOnly {
 		return
 	}
-	if box, err := s.existing(s.ctx); err == nil {
-		_, _ = s.kernelOf(s.ctx, box) // the next call tries again, and reports
+	if box, err := s.existing(ctx); err == nil {
+		_, _ = s.kernelOf(ctx, box) // the next call tries again, and reports
 	}
 }
 
 // checkpointAfter takes the checkpoint that a call asked for, or says why not.
-func (s *session) checkpointAfter(v *verdict) *Checkpoint {
-	taken, err := s.takeCheckpoint(s.ctx, kindManual)
+func (s *session) checkpointAfter(ctx context.Context, v *verdict) *Checkpoint {
+	taken, err := s.takeCheckpoint(ctx, kindManual)
 	if err != nil {
 		v.remarks = append(v.remarks, "No checkpoint was taken: "+describeFailure(err)+".")
 		return nil
@@ -171,11 +191,15 @@ func ownFailure(reply *jupyterproto.ExecuteReply) (Status, *format.Error) {
 func (c *cell) stopFailure(reason guest.StopReason, left string) (Status, *format.Error) {
 	switch reason {
 	case guest.StopTimeout:
-		return StatusTimeout, &format.Error{Name: errorTimeout,
-			Value: fmt.Sprintf("The cell was stopped after its timeout of %s. %s", describeDuration(c.Timeout), left)}
+		return StatusTimeout, &format.Error{
+			Name:  errorTimeout,
+			Value: fmt.Sprintf("The cell was stopped after its timeout of %s. %s", describeDuration(c.Timeout), left),
+		}
 	case guest.StopDisk:
-		return StatusError, &format.Error{Name: errorDisk,
-			Value: fmt.Sprintf("The cell was stopped for writing past the disk limit of %s. %s %s", describeBytes(c.limits.Disk), makeRoom, left)}
+		return StatusError, &format.Error{
+			Name:  errorDisk,
+			Value: fmt.Sprintf("The cell was stopped for writing past the disk limit of %s. %s %s", describeBytes(c.limits.Disk), makeRoom, left),
+		}
 	default:
 		return StatusInterrupted, &format.Error{Name: errorInterrupted, Value: "The cell was interrupted. " + left}
 	}
@@ -198,7 +222,7 @@ func (c *cell) limitRemarks(end *ending) []string {
 func (s *session) render(c *cell, v *verdict) *Reply {
 	notice := v.remarks
 	if v.notice != nil {
-		notice = append([]string{v.notice.Cause, whatIsLeft(v.notice)}, notice...)
+		notice = append([]string{noticeText(v.notice)}, notice...)
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, answerTimeout)
 	defer cancel()
@@ -237,6 +261,11 @@ func (s *session) finish(j *job, c *cell, v *verdict) {
 			unread := *v.notice
 			unread.ToldIn = c.Number
 			s.record.Notice = &unread
+		}
+	}
+	if j.waiters == 0 && c.IdempotencyKey == "" && c.forModel() { // nobody will ever read this reply
+		for _, remark := range v.remarks {
+			s.remarks.add(remark)
 		}
 	}
 	s.journalLocked(c, whole, brief)

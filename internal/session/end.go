@@ -30,10 +30,7 @@ func (s *session) deleteIf(ctx context.Context, wanted func(*store.Record) bool)
 			return false, err
 		}
 	}
-	if err := s.destroyCheckpoints(ctx); err != nil {
-		return false, err
-	}
-	if err := s.erase(ctx); err != nil {
+	if err := s.eraseWithCheckpoints(ctx); err != nil {
 		return false, err
 	}
 	abort := &abortError{cause: "The session was deleted.", deleted: true}
@@ -80,7 +77,7 @@ func (h *Handle) Restart(ctx context.Context) (Info, error) {
 	s.mu.Lock()
 	running := s.queue.running
 	err := s.enqueueLocked(j, true)
-	if err == nil && running != nil && running.isCell() {
+	if err == nil && running != nil && (running.isCell() || running.warmsUp) {
 		running.cancel(&abortError{cause: causeRestarted})
 	}
 	s.mu.Unlock()
@@ -101,18 +98,27 @@ func (h *Handle) Restart(ctx context.Context) (Info, error) {
 func (h *Handle) restartKernel(ctx context.Context) error {
 	s := h.session
 	s.mu.Lock()
-	s.record.Saved.FilesOnly = true
+	asleep := s.record.Hibernated && s.record.Sandbox == nil && !s.record.Saved.Dirty
+	if asleep { // then its variables need not be loaded at all
+		s.record.Saved.FilesOnly = true
+		s.record.Notice = following(s.record.Notice, store.Notice{Cause: causeRestarted})
+		s.saveSoonLocked()
+	}
 	s.mu.Unlock()
 	box, err := h.awake(ctx)
 	if errors.Is(err, ErrExpired) {
 		_, err = h.sandbox(ctx, Options{})
 		return err
 	}
-	if err != nil {
+	if err != nil || asleep {
 		return err
 	}
-	s.edited()
-	if sandbox := s.snapshot().Sandbox; sandbox != nil {
+	s.mu.Lock()
+	sandbox := s.record.Sandbox
+	s.record.Saved.FilesOnly = true
+	s.editedLocked()
+	s.mu.Unlock()
+	if sandbox != nil {
 		s.noteLoss(sandbox.KernelRun, causeRestarted)
 	}
 	if err := box.killKernel(ctx, guest.StopRestart); err != nil {

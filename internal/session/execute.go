@@ -162,6 +162,7 @@ func (h *Handle) run(j *job, c *cell, options Options) error {
 	if err := s.begin(j.ctx, c); err != nil {
 		return err
 	}
+	j.begun = true
 	end, err := s.follow(j.ctx, c, box, k, request)
 	return s.conclude(j, c, end, err)
 }
@@ -242,11 +243,11 @@ func (s *session) newOutputs() *outputs {
 // earlier daemon started it, or the engine went away while it ran.
 func (s *session) resumeLocked() {
 	running := s.record.Running
-	if running == nil || s.queue.running != nil {
+	if running == nil || s.record.Sandbox == nil || s.queue.running != nil {
 		return
 	}
 	j := s.newJob(func(j *job) error { return s.resume(j, *running) })
-	j.key, j.fingerprint = running.IdempotencyKey, running.Fingerprint
+	j.key, j.fingerprint, j.begun = running.IdempotencyKey, running.Fingerprint, true
 	_ = s.enqueueLocked(j, true) // refused only at shutdown, and then the next daemon does it
 }
 

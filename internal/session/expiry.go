@@ -115,10 +115,11 @@ func (s *session) end(ctx context.Context, cause string) error {
 			record.Saved = store.Saved{}
 		}
 		record.Sandbox, record.Running = nil, nil
-		record.Notice = &store.Notice{Cause: cause, FilesLost: true}
+		loss := store.Notice{Cause: cause, FilesLost: true}
 		if record.Hibernated = record.Saved.Head != ""; record.Hibernated {
-			record.Notice = &store.Notice{Cause: cause, State: string(StateRestored), Left: leftToCheckpoint}
+			loss = store.Notice{Cause: cause, State: string(StateRestored), Left: leftToCheckpoint, FilesOlder: true}
 		}
+		record.Notice = following(record.Notice, loss)
 	})
 	if err != nil {
 		return err

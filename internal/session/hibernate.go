@@ -1,10 +1,10 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/checkpoint"
@@ -43,7 +43,7 @@ func (s *session) hibernate(ctx context.Context) error {
 	case busy:
 		return ErrBusy
 	}
-	if err := s.commit(ctx, 0, func(record *store.Record) { record.Sandbox, record.Hibernated = nil, true }); err != nil {
+	if err := s.commit(ctx, 0, func(record *store.Record) { record.Sandbox, record.Running, record.Hibernated = nil, nil, true }); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -102,16 +102,36 @@ func (s *session) savableLocked() bool {
 }
 
 func (s *session) wantsCheckpointLocked() bool {
-	return s.record.Saved.Dirty && s.savableLocked() && time.Since(s.record.LastUsedAt) >= s.manager.config.CheckpointDelay
+	return s.record.Saved.Dirty && s.savableLocked() && time.Now().After(s.restedAt) &&
+		time.Since(s.record.LastUsedAt) >= s.manager.config.CheckpointDelay
 }
+
+// saveSlotTime keeps one slow session from holding up the saving of all others.
+const saveSlotTime = 5 * time.Second
+
+// saveSlot spreads out the saves that nobody waits for.
+func (m *Manager) saveSlot(ctx context.Context) (release func(), err error) {
+	if err := m.saves.acquire(ctx); err != nil {
+		return nil, err
+	}
+	giveBack := sync.OnceFunc(m.saves.release)
+	timer := time.AfterFunc(saveSlotTime, giveBack)
+	return func() {
+		timer.Stop()
+		giveBack()
+	}, nil
+}
+
+// restFactor keeps background saving to a third of a session's time.
+const restFactor = 2
 
 // checkpointInBackground holds the queue only until the state is fixed.
 func (s *session) checkpointInBackground() {
-	m := s.manager
-	if m.saves.acquire(s.ctx) != nil {
+	release, err := s.manager.saveSlot(s.ctx)
+	if err != nil {
 		return
 	}
-	defer m.saves.release()
+	defer release()
 	s.mu.Lock()
 	wanted := s.wantsCheckpointLocked()
 	s.mu.Unlock()
@@ -119,30 +139,35 @@ func (s *session) checkpointInBackground() {
 		return
 	}
 	var c *capture
-	err := s.whileQuiet(func(ctx context.Context) (err error) {
+	began := time.Now()
+	err = s.whileQuiet(func(ctx context.Context) (err error) {
 		c, err = s.beginCapture(ctx, kindAuto)
 		return err
 	})
 	if c != nil {
 		_, err = c.finish()
 	}
-	if err != nil {
-		pause(s.ctx, saveRetryDelay) // what failed has been logged
+	rest := restFactor * time.Since(began)
+	if err != nil { // what failed has been logged
+		rest = max(rest, saveRetryDelay)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.restedAt = time.Now().Add(rest)
 }
 
 // hibernateIdle frees an idle session's sandbox. If the fault is the state's
 // own, the session falls back on its last checkpoint, or expires without one.
 func (s *session) hibernateIdle(cause string) error {
-	m := s.manager
-	if err := m.saves.acquire(s.ctx); err != nil {
+	release, err := s.manager.saveSlot(s.ctx)
+	if err != nil {
 		return err
 	}
-	defer m.saves.release()
+	defer release()
 	if _, due := s.expiry(); !due {
 		return nil
 	}
-	err := s.whileQuiet(s.hibernate)
+	err = s.whileQuiet(s.hibernate)
 	if !s.pastSaving(err) {
 		return err
 	}
@@ -171,6 +196,21 @@ func (s *session) pastSaving(err error) bool {
 	return s.hibernateFailures >= maxHibernateFailures || errors.Is(err, checkpoint.ErrTooLarge)
 }
 
+// evictionTimeout is how long a newcomer waits for one session to be saved.
+const evictionTimeout = 30 * time.Second
+
+func (s *session) hibernatePromptly(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
+	defer cancel()
+	err := s.hibernate(ctx)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.saveFailedAt = time.Now()
+	}
+	return err
+}
+
 // evictOne hibernates the least recently used session that is idle and can be saved.
 func (m *Manager) evictOne(tried map[*session]bool) (found bool) {
 	var victim *session
@@ -184,77 +224,7 @@ func (m *Manager) evictOne(tried map[*session]bool) (found bool) {
 	}
 	if victim != nil {
 		tried[victim] = true
-		_ = victim.whileQuiet(victim.hibernate) // if it fails, it keeps its place and another is tried
+		_ = victim.whileQuiet(victim.hibernatePromptly) // if it fails, it keeps its place and another is tried
 	}
 	return victim != nil
-}
-
-// wake tries the checkpoints from the newest, and then the newest one's files
-// alone. Each try takes a sandbox of its own, since a failed one leaves files.
-func (st *starter) wake() (*sandbox, error) {
-	record := st.snapshot()
-	if err := st.manager.checkpointsOn(); err != nil {
-		return nil, fmt.Errorf("%w, so this hibernated session cannot be woken. Delete it, or turn them on", err)
-	}
-	ids := lineage(&record.Saved)
-	for i, id := range append(ids, record.Saved.Head) {
-		src, err := st.openCheckpoint(st.ctx, id)
-		var box *sandbox
-		if err == nil {
-			box, err = st.attempt(st.waker(&record, src, i == len(ids)))
-		}
-		if !isAny(err, checkpoint.ErrCorrupt, ErrNoCheckpoint) {
-			return box, err
-		}
-		st.log.Warn("a checkpoint is damaged", "checkpoint", id, "err", err)
-	}
-	return st.attempt(func(*spare) (func(*store.Record), error) {
-		return func(record *store.Record) {
-			record.Saved.Head = ""
-			record.Notice = &store.Notice{Cause: "The session could not be woken, because its checkpoints are damaged.", FilesLost: true}
-		}, nil
-	})
-}
-
-func (st *starter) waker(asleep *store.Record, src *source, variablesDamaged bool) filler {
-	return func(fresh *spare) (func(*store.Record), error) {
-		got, err := st.loadInto(st.ctx, fresh, src, variablesDamaged || asleep.Saved.FilesOnly)
-		if err != nil {
-			return nil, err
-		}
-		notice := st.wakeNotice(asleep, &got, variablesDamaged)
-		return func(record *store.Record) {
-			record.Saved.Head, record.Saved.Dirty, record.Saved.FilesOnly = src.ID, false, !got.variables
-			record.Notice = notice
-		}, nil
-	}
-}
-
-// wakeNotice is the pending one if nothing was left out.
-func (s *session) wakeNotice(asleep *store.Record, got *loaded, variablesDamaged bool) *store.Notice {
-	pending, src := asleep.Notice, got.source
-	behind := asleep.Saved.Dirty || src.ID != asleep.Saved.Head
-	notice := store.Notice{Cause: "The session was saved and has been woken.", State: string(StateRestored)}
-	switch {
-	case got.harmful:
-		notice.State, notice.Left = string(StateLost), leftHarmful
-	case variablesDamaged:
-		notice.State, notice.Left = string(StateLost), leftDamaged
-	case !got.variables && (behind || pending != nil):
-		notice.State, notice.Left = string(StateLost), "Variables and imports were lost; files are back as of the last checkpoint."
-	case behind, pending != nil && pending.Left == leftToCheckpoint:
-		notice.Left = "Variables and files were restored from the last checkpoint."
-	case len(got.missing) == 0:
-		return pending
-	case pending != nil:
-		notice.State, notice.Left = cmp.Or(pending.State, string(StateLost)), whatIsLeft(pending)
-	default:
-		notice.Left = "Its variables and files are back."
-	}
-	if pending != nil {
-		notice.Cause = pending.Cause
-	}
-	notice.Left = sentences(notice.Left, damagedNewer(asleep, src),
-		s.laterCells(s.ctx, asleep, src, "The effects of these later cells are lost:"), describeMissing(got.missing))
-	return &notice
 }

@@ -75,3 +75,8 @@ func (s *session) execution(ctx context.Context, number int64) (store.Execution,
 	}
 	return entries[0], nil
 }
+
+// Undone reports whether a restore or a rewind has taken back the effects of a cell in the history.
+func (h *Handle) Undone(number int64) bool {
+	return isUndone(h.session.snapshot().Saved.Undone, number)
+}

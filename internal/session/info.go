@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -95,26 +96,50 @@ const listBatch = 500
 
 // List returns sessions in the order of their ids, and whether more follow.
 func (m *Manager) List(ctx context.Context, tenant Tenant, filter Filter) (page []Info, more bool, err error) {
-	for after := string(filter.After); ; {
-		records, err := m.config.Store.List(ctx, tenant.Name, after, listBatch)
+	err = m.each(ctx, tenant, filter.After, func(info Info) bool {
+		if filter.matches(&info) {
+			if more = len(page) == filter.Limit; !more {
+				page = append(page, info)
+			}
+		}
+		return !more
+	})
+	return page, more, err
+}
+
+// Each visits a tenant's sessions in the order of their ids, until visit returns false.
+func (m *Manager) Each(ctx context.Context, tenant Tenant, visit func(Info) bool) error {
+	return m.each(ctx, tenant, "", visit)
+}
+
+func (m *Manager) each(ctx context.Context, tenant Tenant, after ThreadID, visit func(Info) bool) error {
+	for {
+		records, err := m.config.Store.List(ctx, tenant.Name, string(after), listBatch)
 		if err != nil {
-			return nil, false, fmt.Errorf("list the sessions: %w", err)
+			return fmt.Errorf("list the sessions: %w", err)
 		}
 		for i := range records {
-			info := m.describe(m.freshest(&records[i]))
-			if !filter.matches(&info) {
-				continue
+			if !visit(m.describe(m.freshest(&records[i]))) {
+				return nil
 			}
-			if len(page) == filter.Limit {
-				return page, true, nil
-			}
-			page = append(page, info)
 		}
 		if len(records) < listBatch {
-			return page, false, nil
+			return nil
 		}
-		after = records[len(records)-1].Thread
+		after = ThreadID(records[len(records)-1].Thread)
 	}
+}
+
+// Describe is [Handle.Info] for a session that another replica may own.
+func (m *Manager) Describe(ctx context.Context, tenant Tenant, thread ThreadID) (Info, error) {
+	record, err := m.config.Store.Get(ctx, store.Key{Tenant: tenant.Name, Thread: string(thread)})
+	if errors.Is(err, store.ErrNotFound) {
+		return Info{}, ErrNotFound
+	}
+	if err != nil {
+		return Info{}, fmt.Errorf("read the session: %w", err)
+	}
+	return m.describe(m.freshest(&record)), nil
 }
 
 // freshest prefers the record in memory, which the store's copy trails.

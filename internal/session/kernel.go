@@ -171,13 +171,17 @@ func (s *session) adoptKernel(ctx context.Context, box *sandbox, k *kernel.Kerne
 	if err := s.recoverVariables(ctx, box, k); err != nil {
 		return err
 	}
-	adopt := func(record *store.Record) {
-		if record.Sandbox != nil {
-			record.Sandbox = withKernelRun(record.Sandbox, run)
-			record.Generation++
-		}
+	s.mu.Lock()
+	if record := &s.record; record.Sandbox != nil {
+		record.Sandbox = withKernelRun(record.Sandbox, run)
+		record.Generation++
+		s.saveSoonLocked()
 	}
-	return s.commit(ctx, 0, adopt)
+	s.mu.Unlock()
+	if err := s.flush(ctx); errors.Is(err, ErrMoved) {
+		return err
+	}
+	return nil // a store that is down is told later
 }
 
 func withKernelRun(sandbox *store.Sandbox, run string) *store.Sandbox {
@@ -191,13 +195,15 @@ func (s *session) warmUpLocked() {
 	if len(s.queue.waiting) > 0 {
 		return
 	}
-	_ = s.enqueueLocked(s.newJob(func(j *job) error { // a refusal only makes the next call slower
+	j := s.newJob(func(j *job) error {
 		box, err := s.existing(j.ctx)
 		if err == nil {
 			_, err = s.kernelOf(j.ctx, box)
 		}
 		return err
-	}), false)
+	})
+	j.warmsUp = true
+	_ = s.enqueueLocked(j, false) // a refusal only makes the next call slower
 }
 
 // prepare sets environment variables in the kernel and then runs code, outside the history.

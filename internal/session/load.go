@@ -120,6 +120,7 @@ func (s *session) recoverVariables(ctx context.Context, box *sandbox, k *kernel.
 	defer s.saving.release()
 	s.mu.Lock()
 	record := s.record
+	s.stopSaving = cancel
 	s.recoveries++
 	futile := s.recoveries > maxIdleRecoveries
 	s.mu.Unlock()
@@ -180,14 +181,9 @@ func (s *session) noteRecovery(ctx context.Context, record *store.Record, src *s
 	s.renoticeLocked(StateRestored, left)
 }
 
-// renoticeLocked says anew what is left after the pending loss.
+// renoticeLocked revises the notice of the kernel's loss. A reply may have had it already.
 func (s *session) renoticeLocked(state State, left string) {
-	notice := store.Notice{Cause: "The kernel was replaced."}
-	if s.record.Notice != nil {
-		notice.Cause = s.record.Notice.Cause
-	}
-	notice.State, notice.Left = string(state), left
-	s.record.Notice = &notice
+	s.record.Notice = revised(cmp.Or(s.record.Notice, &store.Notice{Cause: "The kernel was replaced."}), state, left)
 	s.saveSoonLocked()
 }
 

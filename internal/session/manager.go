@@ -195,24 +195,35 @@ func (m *Manager) resident() []*session {
 	return slices.Collect(maps.Values(m.sessions))
 }
 
-// occupy gives s one of the replica's places for a sandbox, and makes room if it must.
-func (m *Manager) occupy(s *session) error {
-	for tried := map[*session]bool{}; !m.tryOccupy(s); {
-		if len(tried) == maxEvictions || !m.evictOne(tried) {
+// occupy gives s one of the replica's places for a sandbox, and makes room if it
+// must. A tenant that is at its quota gets no room made.
+func (m *Manager) occupy(s *session, quota int) error {
+	for tried := map[*session]bool{}; ; {
+		placed, ofTenant := m.tryOccupy(s)
+		switch {
+		case placed:
+			return nil
+		case quota > 0 && ofTenant >= quota:
+			return store.ErrQuota
+		case len(tried) == maxEvictions || !m.evictOne(tried):
 			return fmt.Errorf("%w: all %d are in use. Delete a session, or raise --max-sessions", ErrAtCapacity, m.config.MaxSessions)
 		}
 	}
-	return nil
 }
 
-func (m *Manager) tryOccupy(s *session) bool {
+func (m *Manager) tryOccupy(s *session) (placed bool, ofTenant int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.occupied) >= m.config.MaxSessions {
-		return false
+	if len(m.occupied) < m.config.MaxSessions {
+		m.occupied[s] = struct{}{}
+		return true, 0
 	}
-	m.occupied[s] = struct{}{}
-	return true
+	for other := range m.occupied {
+		if other.key.Tenant == s.key.Tenant {
+			ofTenant++
+		}
+	}
+	return false, ofTenant
 }
 
 func (m *Manager) vacate(s *session) {

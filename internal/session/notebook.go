@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 
 	"github.com/kernelboxd/kernelboxd/internal/store"
@@ -223,40 +222,4 @@ func (s *session) closeViewersLocked() {
 		n.viewer.OnDeleted()
 	}
 	clear(s.viewers)
-}
-
-// Each calls visit with the tenant's sessions, on any replica, until it returns false.
-func (m *Manager) Each(ctx context.Context, tenant Tenant, visit func(Info) bool) error {
-	for after := ""; ; {
-		records, err := m.config.Store.List(ctx, tenant.Name, after, listBatch)
-		if err != nil {
-			return fmt.Errorf("list the sessions: %w", err)
-		}
-		for i := range records {
-			if !visit(m.describe(m.freshest(&records[i]))) {
-				return nil
-			}
-		}
-		if len(records) < listBatch {
-			return nil
-		}
-		after = records[len(records)-1].Thread
-	}
-}
-
-// Describe is [Handle.Info] for a session that another replica may own.
-func (m *Manager) Describe(ctx context.Context, tenant Tenant, thread ThreadID) (Info, error) {
-	record, err := m.config.Store.Get(ctx, store.Key{Tenant: tenant.Name, Thread: string(thread)})
-	if errors.Is(err, store.ErrNotFound) {
-		return Info{}, ErrNotFound
-	}
-	if err != nil {
-		return Info{}, fmt.Errorf("read the session: %w", err)
-	}
-	return m.describe(m.freshest(&record)), nil
-}
-
-// Undone reports whether a restore or a rewind has taken back the effects of a cell in the history.
-func (h *Handle) Undone(number int64) bool {
-	return isUndone(h.session.snapshot().Saved.Undone, number)
 }

@@ -3,12 +3,6 @@ package session
 import (
 	"cmp"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
-	"time"
-
-	"github.com/docker/go-units"
 
 	"github.com/kernelboxd/kernelboxd/container"
 	"github.com/kernelboxd/kernelboxd/internal/guest"
@@ -26,8 +20,6 @@ const (
 
 	// leftToCheckpoint stands until the session is woken, and more can be said.
 	leftToCheckpoint = "Variables and files go back to the last checkpoint."
-
-	maxRemarks = 5
 )
 
 // noteLoss records that the given kernel process is gone, unless that is known already.
@@ -37,9 +29,7 @@ func (s *session) noteLoss(run, cause string) {
 	fresh := run != "" && record.Sandbox != nil && record.Sandbox.KernelRun == run
 	if fresh {
 		record.Sandbox = withKernelRun(record.Sandbox, "")
-		if record.Notice == nil || !record.Notice.FilesLost { // the greater loss stays
-			record.Notice = &store.Notice{Cause: cause}
-		}
+		record.Notice = following(record.Notice, store.Notice{Cause: cause})
 		s.saveSoonLocked()
 		s.announceDeathLocked()
 	}
@@ -52,8 +42,6 @@ func (s *session) noteLoss(run, cause string) {
 
 func whatIsLeft(notice *store.Notice) string {
 	switch {
-	case notice == nil:
-		return allKept
 	case notice.Left != "":
 		return notice.Left
 	case notice.FilesLost:
@@ -67,8 +55,50 @@ func stateAfter(notice *store.Notice) State {
 	if notice == nil {
 		return StateKept
 	}
-	return cmp.Or(State(notice.State), StateLost)
+	if State(notice.EarlierState) == StateLost {
+		return StateLost
+	}
+	if state := ownState(notice); state != StateRewound || notice.Earlier == "" {
+		return state
+	}
+	return StateRestored
 }
+
+func ownState(notice *store.Notice) State { return cmp.Or(State(notice.State), StateLost) }
+
+// maxEarlier is how many characters a notice keeps about the losses before its own.
+const maxEarlier = 1500
+
+// following returns a new notice that does not let an untold one be forgotten.
+func following(untold *store.Notice, next store.Notice) *store.Notice {
+	switch {
+	case untold == nil, next.FilesLost:
+	case untold.Cause == next.Cause && ownState(untold) == StateLost && !untold.FilesLost:
+		next.Earlier, next.EarlierState = untold.Earlier, untold.EarlierState // the same again
+	default:
+		next.Earlier = fmt.Sprintf("%.*s", maxEarlier, noticeText(untold))
+		next.EarlierState = string(stateAfter(untold))
+		next.FilesOlder = next.FilesOlder || aboutFiles(untold) && !untold.ToldShell
+	}
+	return &next
+}
+
+// revised says anew what is left after a loss, now that a checkpoint has been tried.
+func revised(notice *store.Notice, state State, left string) *store.Notice {
+	changed := *notice
+	changed.State, changed.Left, changed.ToldIn = string(state), left, 0
+	return &changed
+}
+
+func noticeText(notice *store.Notice) string {
+	own := notice.Cause + " " + whatIsLeft(notice)
+	if notice.Earlier == "" {
+		return own
+	}
+	return notice.Earlier + " Then: " + own
+}
+
+func aboutFiles(notice *store.Notice) bool { return notice.FilesLost || notice.FilesOlder }
 
 // inBrief is what a cell's error says is left after a loss; the notice has the rest.
 func inBrief(record *store.Record) string {
@@ -77,7 +107,7 @@ func inBrief(record *store.Record) string {
 		return leftToCheckpoint
 	case record.Sandbox == nil:
 		return allLost
-	case stateAfter(record.Notice) == StateRestored:
+	case record.Notice != nil && ownState(record.Notice) == StateRestored:
 		return "Variables were restored from the last checkpoint; files were kept."
 	default:
 		return variablesLost
@@ -104,45 +134,4 @@ func exitCause(exit *guest.Exit, run string, limits container.Limits) string {
 	default:
 		return fmt.Sprintf("The kernel exited with exit code %d.", exit.Code)
 	}
-}
-
-// remark adds a sentence to the next reply's notice.
-func (s *session) remark(sentence string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.remarkLocked(sentence)
-}
-
-func (s *session) remarkLocked(sentence string) {
-	if len(s.remarks) < maxRemarks && !slices.Contains(s.remarks, sentence) {
-		s.remarks = append(s.remarks, sentence)
-	}
-}
-
-// noteRefusal tells the model of a refused host itself, since many programs hide a proxy's answer.
-func (s *session) noteRefusal(_, reason string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.cell != nil && s.cell.source == sourceAPI {
-		s.remarkLocked("Network access was refused: " + reason + ".")
-	}
-}
-
-func describeBytes(n int64) string {
-	return units.CustomSize("%.4g %s", float64(n), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB"})
-}
-
-// describeDuration gives "2s" or "30m", without time.Duration's trailing zeros.
-func describeDuration(d time.Duration) string {
-	if d < 2*time.Minute {
-		return strconv.FormatFloat(d.Seconds(), 'f', -1, 64) + "s"
-	}
-	text := d.Round(time.Second).String()
-	if strings.HasSuffix(text, "m0s") {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if strings.HasSuffix(text, "h0m") {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
 }

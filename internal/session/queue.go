@@ -18,7 +18,10 @@ type job struct {
 
 	yields bool // it is upkeep, and any other job cancels it
 
+	warmsUp bool // it only starts a kernel
+
 	// For cells only.
+	begun            bool // the code is in the kernel, so a cancellation must be carried out and not just reported
 	key, fingerprint string
 	reply            *Reply // set before done is closed
 
@@ -104,10 +107,10 @@ func (m *Manager) admitJob() error {
 func (s *session) serve(j *job) {
 	for j != nil {
 		err := context.Cause(j.ctx)
-		if err == nil {
+		if err == nil || j.begun {
 			err = j.work(j)
 		}
-		if err != nil && j.ctx.Err() != nil {
+		if err != nil && j.ctx.Err() != nil && !j.begun {
 			err = context.Cause(j.ctx) // whatever failed, this is why
 		}
 		s.mu.Lock()
@@ -200,6 +203,9 @@ func (h *Handle) Interrupt(ctx context.Context, idempotencyKey string) (bool, er
 	}
 	select {
 	case <-j.done:
+		if j.begun {
+			return true, j.err // it could not be reached
+		}
 		return true, nil
 	case <-ctx.Done():
 		return true, context.Cause(ctx)

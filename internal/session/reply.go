@@ -108,8 +108,11 @@ func (r *Reply) asReplay() *Reply {
 	return &replay
 }
 
-// slimLimit is the most bytes of each of the parts that a receipt keeps beside the text.
-const slimLimit = 4 << 10
+// The most bytes that a receipt keeps of a reply's text, and of each other part.
+const (
+	slimTextLimit = 64 << 10
+	slimLimit     = 4 << 10
+)
 
 // slim returns the reply without its bulk, or itself if it has none.
 func (r *Reply) slim() *Reply {
@@ -126,6 +129,9 @@ func (r *Reply) slim() *Reply {
 	}
 	if r.Error != nil && len(r.Error.Value)+len(r.Error.Traceback) > slimLimit {
 		slim.Error, dropped = &format.Error{Name: r.Error.Name}, true
+	}
+	if len(r.Text) > slimTextLimit {
+		slim.Text, dropped = "The code was run by an earlier call, whose output is no longer kept. Its status was "+string(r.Status)+".", true
 	}
 	if !dropped {
 		return r

@@ -1,13 +1,11 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/kernelboxd/kernelboxd/internal/guest"
 	"github.com/kernelboxd/kernelboxd/internal/store"
@@ -32,11 +30,14 @@ func (h *Handle) Restore(ctx context.Context, id string) (Info, error) {
 		if _, err := h.sandbox(ctx, Options{}); err != nil {
 			return err
 		}
+		s.want(id)
+		defer s.want("")
 		s.leaveStep(ctx)
 		notice := &store.Notice{
-			Cause: "The session was restored to a checkpoint.",
-			State: string(StateRewound),
-			Left:  fmt.Sprintf("Variables and files are as they were after cell #%d.", src.Execution),
+			Cause:      "The session was restored to a checkpoint.",
+			State:      string(StateRewound),
+			FilesOlder: true,
+			Left:       fmt.Sprintf("Variables and files are as they were after cell #%d.", src.Execution),
 		}
 		travel := s.snapshot().Saved.Travel
 		travel.Uploads = nil
@@ -83,7 +84,7 @@ func (h *Handle) replace(ctx context.Context, src *source, travel *store.Travel,
 	}
 	if err == nil {
 		err = s.commit(ctx, 0, func(record *store.Record) {
-			record.Sandbox, record.Notice = &fresh.plan, withMissing(notice, got.missing)
+			record.Sandbox, record.Notice = &fresh.plan, arrivalNotice(notice, &got)
 			record.Generation++
 			record.Saved = rewound(record, src, len(travel.Uploads) > 0)
 			record.Saved.Travel = *travel
@@ -127,16 +128,26 @@ func carry(ctx context.Context, from, to *sandbox, paths []string) error {
 	return nil
 }
 
-func withMissing(notice *store.Notice, missing []Skipped) *store.Notice {
-	if len(missing) == 0 {
-		return notice
+// arrivalNotice adds to a restore's own notice, which may be nil, all that the checkpoint lacks.
+func arrivalNotice(own *store.Notice, got *loaded) *store.Notice {
+	if len(got.missing) > 0 {
+		own = cmp.Or(own, &store.Notice{Cause: "The session was moved to this point of the conversation.", Left: "Its variables and files are as they were then."})
+		own = revised(own, StateRestored, sentences(own.Left, describeMissing(got.missing)))
 	}
-	partial := store.Notice{Cause: "The session was moved to this point of the conversation.", Left: "Its variables and files are as they were then."}
-	if notice != nil {
-		partial = *notice
+	if own == nil {
+		return got.source.untold()
 	}
-	partial.State, partial.Left = string(StateRestored), sentences(partial.Left, describeMissing(missing))
-	return &partial
+	return following(got.source.untold(), *own)
+}
+
+// untold is the loss that the model had not heard of at the checkpoint. src may be nil.
+func (src *source) untold() *store.Notice {
+	if src == nil || src.Untold == nil || ownState(src.Untold) == StateRewound && src.Untold.Earlier == "" {
+		return nil
+	}
+	notice := *src.Untold
+	notice.ToldIn, notice.ToldShell = 0, false
+	return &notice
 }
 
 // rewound returns the index with src as its head, and all since then undone.
@@ -152,87 +163,4 @@ func rewound(record *store.Record, src *source, dirty bool) store.Saved {
 	}
 	saved.Undone = saved.Undone[max(0, len(saved.Undone)-maxUndone):]
 	return saved
-}
-
-// Fork makes a new session, which must not exist, from a checkpoint of this
-// one, or from its present state if id is empty. The fork has the same
-// settings, no history, and no sandbox until its first call.
-func (h *Handle) Fork(ctx context.Context, to ThreadID, id string) (Info, error) {
-	s := h.session
-	if _, err := h.Info(); err != nil {
-		return Info{}, err
-	}
-	target, err := s.manager.Open(ctx, h.tenant, to)
-	if _, elsewhere := errors.AsType[*RemoteError](err); elsewhere {
-		return Info{}, ErrExists
-	}
-	if err != nil {
-		return Info{}, err
-	}
-	defer target.Close()
-	if _, err := target.Info(); err == nil {
-		return Info{}, ErrExists
-	}
-	if id == "" {
-		if id, err = h.presentCheckpoint(ctx); err != nil {
-			return Info{}, err
-		}
-	}
-	src, err := s.openCheckpoint(ctx, id)
-	if err != nil {
-		return Info{}, err
-	}
-	if err := target.session.becomeForkOf(ctx, s, src); err != nil {
-		return Info{}, err
-	}
-	return target.Info()
-}
-
-// presentCheckpoint leaves a hibernated session asleep.
-func (h *Handle) presentCheckpoint(ctx context.Context) (string, error) {
-	if record := h.session.snapshot(); record.Hibernated && !record.Saved.Dirty && !record.Saved.FilesOnly {
-		return record.Saved.Head, nil
-	}
-	taken, err := h.Checkpoint(ctx)
-	return taken.ID, err
-}
-
-func (s *session) becomeForkOf(ctx context.Context, parent *session, src *source) error {
-	if err := s.life.acquire(ctx); err != nil {
-		return err
-	}
-	defer s.life.release()
-	if record := s.snapshot(); exists(&record) {
-		return ErrExists
-	}
-	from, now := parent.snapshot(), time.Now()
-	fork := store.Record{
-		Version: store.FormatVersion, Key: s.key, KernelID: uuid.NewString(), Profile: from.Profile, Generation: 1,
-		CreatedAt: now, StartedAt: now, LastUsedAt: now,
-		// The count goes on from the parent's, so that no saved output is written over.
-		Executions: src.Execution,
-		Notice:     &store.Notice{Cause: "The fork that made this session did not finish.", FilesLost: true},
-	}
-	Options{Env: from.Env, Labels: from.Labels, TTL: from.TTL, IdleTTL: from.IdleTTL}.applyTo(&fork)
-	// The record comes first, so that a crash leaves no chunks that nothing leads to.
-	if err := s.commit(ctx, 0, func(record *store.Record) { *record = fork }); err != nil {
-		return err
-	}
-	copyCtx, cancel := context.WithTimeout(ctx, saveTimeout)
-	defer cancel()
-	err := parent.shelf(&from).CopyTo(copyCtx, s.shelf(&fork), src.ID)
-	if err == nil {
-		err = s.commit(ctx, 0, func(record *store.Record) {
-			record.Hibernated, record.Notice = true, nil
-			record.Saved = store.Saved{Checkpoints: []store.Checkpoint{src.Checkpoint}, Head: src.ID}
-		})
-	}
-	if err != nil {
-		if undoErr := s.destroyCheckpoints(ctx); undoErr == nil {
-			_ = s.erase(context.WithoutCancel(ctx)) // else its notice says what happened
-		}
-		return fmt.Errorf("copy the checkpoint: %w", err)
-	}
-	s.emit(Event{Type: EventHibernated})
-	return nil
 }

@@ -25,23 +25,26 @@ type session struct {
 	write   lock
 	pins    int // guarded by the manager's mu
 
-	mu      sync.Mutex  // guards the rest; never held during I/O; taken before the manager's
-	lease   store.Lease // zero until loaded
-	record  store.Record
-	unsaved journal
-	box     *sandbox // nil until attached
-	queue   queue
-	users   int      // calls that keep the session from being idle
-	cell    *cell    // the one that is running
-	late    *outputs // what was printed between cells
-	remarks []string // for the next reply, about things that cost no state
-	viewers map[*Notebook]struct{}
+	mu       sync.Mutex  // guards the rest; never held during I/O; taken before the manager's
+	lease    store.Lease // zero until loaded
+	record   store.Record
+	unsaved  journal
+	box      *sandbox // nil until attached
+	queue    queue
+	users    int      // calls that keep the session from being idle
+	cell     *cell    // the one that is running
+	late     *outputs // what was printed between cells
+	remarks  remarks
+	commands map[*remarks]struct{} // of the running commands
+	viewers  map[*Notebook]struct{}
 
-	edits                   int // counts the calls that may have changed the state
-	recoveries              int // since a cell last began
-	hibernateFailures       int // in a row
+	edits                   int       // counts the calls that may have changed the state
+	recoveries              int       // since a cell last began
+	hibernateFailures       int       // in a row
+	restedAt                time.Time // no background checkpoint begins before
+	wanted                  string    // the checkpoint that the running job will restore
 	saveFailedAt            time.Time
-	stopSaving              context.CancelFunc // of the checkpoint that is being taken
+	stopSaving              context.CancelFunc // of the checkpoint that is being taken or loaded
 	expiring, checkpointing bool               // upkeep that is under way
 }
 

@@ -88,17 +88,16 @@ func (s *session) start(tenant Tenant, options Options) (*sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.occupy(s); err != nil {
-		return nil, err
-	}
 	options.applyTo(&record)
 	st := starter{session: s, profile: profile, options: options, env: record.Env, quota: tenant.Quota, kernelID: uuid.NewString()}
 	event := EventStarted
 	var box *sandbox
-	if record.Hibernated {
+	switch err = m.occupy(s, tenant.Quota); {
+	case err != nil:
+	case record.Hibernated:
 		event = EventWoken
 		box, err = st.wake()
-	} else {
+	default:
 		box, err = st.attempt(nil)
 	}
 	if err != nil {

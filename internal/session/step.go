@@ -81,7 +81,7 @@ func inside(travel *store.Travel, step *Step) bool {
 // after an interrupt, goes on with the last.
 func ownRun(travel *store.Travel, step *Step) (int, bool) {
 	i, found := lastRun(travel, step.ID)
-	return i, found && (step.Replay == "" || step.Replay == replayOf(&travel.Runs[i]))
+	return i, found && (step.Replay == "" || step.Replay == travel.Runs[i].Replay)
 }
 
 func lastRun(travel *store.Travel, id string) (int, bool) {
@@ -91,17 +91,6 @@ func lastRun(travel *store.Travel, id string) (int, bool) {
 		}
 	}
 	return 0, false
-}
-
-const replayTask = "replay"
-
-func replayOf(run *store.StepRun) string { return run.Tasks[replayTask] }
-
-func newRun(step *Step) store.StepRun {
-	if step.Replay == "" {
-		return store.StepRun{Step: step.ID}
-	}
-	return store.StepRun{Step: step.ID, Tasks: map[string]string{replayTask: step.Replay}}
 }
 
 // turnStart picks among the ancestors since the last known one. An upload may

@@ -24,7 +24,7 @@ func stepAfter(id string, parents ...string) *Step {
 func travelThrough(steps ...*Step) store.Travel {
 	travel := withRun(store.Travel{Open: true}, store.StepRun{Empty: true})
 	for _, step := range steps {
-		travel = withRun(travel, newRun(step))
+		travel = withRun(travel, store.StepRun{Step: step.ID, Replay: step.Replay})
 	}
 	return travel
 }

@@ -29,6 +29,8 @@ func (h *Handle) enterStep(ctx context.Context, step *Step, options Options) (mo
 	} else if way, err = routeTo(&travel, step); err != nil {
 		return false, err
 	}
+	s.want(travel.Runs[way.target].End)
+	defer s.want("")
 	if travel.Open {
 		travel = s.sealed(ctx, travel)
 	}
@@ -41,7 +43,7 @@ func (h *Handle) enterStep(ctx context.Context, step *Step, options Options) (mo
 		travel = withRun(travel, store.StepRun{Step: way.turn, End: s.pinState(ctx)})
 	}
 	if !way.joins {
-		travel = withRun(travel, newRun(step))
+		travel = withRun(travel, store.StepRun{Step: step.ID, Replay: step.Replay})
 	}
 	travel.Open, travel.Drifted, travel.Uploads = true, false, nil
 	if err := s.setTravel(ctx, travel); err != nil {

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 )
 
@@ -30,6 +31,9 @@ func (h *Handle) Variables(ctx context.Context, step *Step) (Variables, error) {
 		return Variables{}, err
 	}
 	defer s.use()()
+	if _, err := h.awake(ctx); err != nil {
+		return Variables{}, err
+	}
 	if err := h.place(ctx, step, Options{}, false); err != nil {
 		return Variables{}, err
 	}
@@ -46,7 +50,9 @@ func (h *Handle) Variables(ctx context.Context, step *Step) (Variables, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errStuck)
 		defer cancel()
 		if err := askLauncher(ctx, k, map[string]string{"op": "variables"}, &answer); err != nil {
-			box.setKernel(nil) // the next job connects anew, which proves the kernel or replaces it
+			if errors.Is(err, errStuck) {
+				box.setKernel(nil) // the next job connects anew, which proves the kernel or replaces it
+			}
 			return sandboxError("list the variables", err)
 		}
 		return nil

@@ -99,15 +99,35 @@ func (h *Handle) ListDirectory(ctx context.Context, step *Step, path string) (gu
 	return withGuest(ctx, h, access{step: step}, func(box *sandbox) (guest.Listing, error) { return box.guest.List(ctx, path) })
 }
 
-// RunCommand runs a shell command with the session's env under its own. Ending
-// ctx kills it. onOutput must not keep data.
-func (h *Handle) RunCommand(ctx context.Context, step *Step, options Options, command guest.Command, onOutput func(stderr bool, data []byte)) (guest.CommandResult, error) {
+// Command is a shell command to run, with the session's env under its own.
+type Command struct {
+	guest.Command
+	Observe  bool // the output is not for the model, so no notice is spent on it
+	Step     *Step
+	Session  Options
+	OnOutput func(stderr bool, data []byte) // must not keep data
+}
+
+// CommandResult says how a command ended.
+type CommandResult struct {
+	guest.CommandResult
+	Notice string
+}
+
+// RunCommand creates the session if need be. Ending ctx kills the command.
+func (h *Handle) RunCommand(ctx context.Context, command Command) (CommandResult, error) {
 	if err := validateEnv(command.Env); err != nil {
-		return guest.CommandResult{}, err
+		return CommandResult{}, err
 	}
-	return withGuest(ctx, h, access{step: step, create: &options, changes: true}, func(box *sandbox) (guest.CommandResult, error) {
+	need := access{step: command.Step, create: &command.Session, changes: true}
+	return withGuest(ctx, h, need, func(box *sandbox) (result CommandResult, err error) {
+		if !command.Observe {
+			notice := h.session.attendCommand()
+			defer func() { result.Notice = notice(err == nil) }()
+		}
 		command.Env = overlay(box.manager.profile(box.profile).Env, h.session.snapshot().Env, command.Env)
-		return box.guest.RunCommand(ctx, command, onOutput)
+		result.CommandResult, err = box.guest.RunCommand(ctx, command.Command, command.OnOutput)
+		return result, err
 	})
 }
 

@@ -63,6 +63,12 @@ type Notice struct {
 	// State and Left are set if a checkpoint has made up for some or all of the loss.
 	State string `json:"state,omitempty"` // "restored" or "rewound"
 	Left  string `json:"left,omitempty"`  // whole sentences
+	// FilesOlder means that files went back to a checkpoint.
+	FilesOlder bool `json:"files_older,omitempty"`
+	// Earlier tells of the losses before this one that are untold too, and EarlierState is their worst.
+	Earlier      string `json:"earlier,omitempty"`
+	EarlierState string `json:"earlier_state,omitempty"`
+	ToldShell    bool   `json:"told_shell,omitempty"` // a command's reply has had it
 	// ToldIn numbers a stored reply that holds the notice but was never fetched.
 	ToldIn int64 `json:"told_in,omitempty"`
 }

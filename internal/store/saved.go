@@ -48,9 +48,8 @@ type Travel struct {
 
 // StepRun is one run of a graph step.
 type StepRun struct {
-	Step string `json:"step,omitempty"`
-	// Tasks holds the first inner checkpoint of each subgraph that took part.
-	Tasks map[string]string `json:"tasks,omitempty"`
+	Step   string `json:"step,omitempty"`
+	Replay string `json:"replay,omitempty"` // tells it from other runs of the same step
 	// End is the checkpoint of the state that the run left; empty if that could not be saved.
 	End   string `json:"end,omitempty"`
 	Empty bool   `json:"empty,omitempty"` // that state is a new sandbox's, and needs no checkpoint

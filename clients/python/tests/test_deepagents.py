@@ -56,6 +56,27 @@ def test_an_agent_runs_its_script_and_the_large_result_is_offloaded(daemon, new_
     assert from_kernel == f"STDOUT:\n{script}"
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_the_model_is_told_of_older_files_and_refused_hosts(daemon, new_session, mode):
+    client = daemon.client
+    client.execute(new_session, "1")
+    before = client.checkpoint(new_session)
+    client.upload(new_session, "later.txt", b"x")
+    client.restore(new_session, before.id)
+    listed, first, second, fetched = run_agent(
+        mode,
+        new_session,
+        KernelBoxSandbox(),
+        ("ls", {"path": "/workspace"}),
+        ("execute", {"command": "ls"}),
+        ("execute", {"command": "ls"}),
+        ("execute", {"command": "curl -s https://example.invalid"}),
+    )
+    assert "[NOTICE: The session was restored to a checkpoint." in first
+    assert "NOTICE" not in listed + second
+    assert "the operator has not allowed access to example.invalid" in fetched
+
+
 def test_one_backend_gives_each_thread_its_own_sandbox(session, new_session, name):
     backend = KernelBoxSandbox()
     step = ("execute", {"command": f"echo x >> {name}; wc -l < {name}"})

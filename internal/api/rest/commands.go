@@ -28,6 +28,7 @@ type commandRequest struct {
 	Env       map[string]string `json:"env,omitempty" doc:"Added to the session's."`
 	Encoding  string            `json:"encoding,omitempty" doc:"Of the output: utf-8 (the default; invalid bytes are replaced) or base64."`
 	CommandID string            `json:"command_id,omitempty" doc:"A name to cancel it by."`
+	Observe   bool              `json:"observe,omitempty" doc:"The output is not for the model, so a notice stays pending."`
 	Step      *session.Step     `json:"step,omitempty"`
 	Session   sessionRequest    `json:"session,omitzero" required:"false"`
 }
@@ -41,6 +42,7 @@ type commandReply struct {
 	TimedOut   bool   `json:"timed_out"`
 	Cancelled  bool   `json:"cancelled"`
 	DiskFull   bool   `json:"disk_full" doc:"It was killed for writing past the disk limit."`
+	Notice     string `json:"notice,omitempty" doc:"Tells of refused hosts and, once, of files that were lost or went back to a checkpoint."`
 	DurationMS int64  `json:"duration_ms"`
 }
 
@@ -81,10 +83,13 @@ func (h handlers) runCommand(w http.ResponseWriter, r *http.Request, handle *ses
 	output := &commandOutput{room: h.Limits.CommandOutputBytes, base64: body.Encoding == "base64"}
 	run := func() (commandReply, error) {
 		start := time.Now()
-		result, err := handle.RunCommand(r.Context(), body.Step, options, command, output.add)
+		result, err := handle.RunCommand(r.Context(), session.Command{
+			Command: command, Observe: body.Observe, Step: body.Step, Session: options, OnOutput: output.add,
+		})
 		reply := output.finish()
 		reply.ExitCode, reply.DurationMS = result.ExitCode, time.Since(start).Milliseconds()
 		reply.TimedOut, reply.Cancelled, reply.DiskFull = result.TimedOut, result.Cancelled, result.DiskFull
+		reply.Notice = result.Notice
 		return reply, err
 	}
 	if api.Accepts(r, eventStreamType) {

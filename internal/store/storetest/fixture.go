@@ -39,13 +39,16 @@ func sample(key store.Key) store.Update {
 			},
 			Generation: 2,
 			Executions: 2,
-			Notice:     &store.Notice{Cause: "The kernel ran out of memory.", FilesLost: true, State: "restored", Left: "All is back.", ToldIn: 1},
+			Notice: &store.Notice{
+				Cause: "The kernel ran out of memory.", FilesLost: true, State: "restored", Left: "All is back.",
+				FilesOlder: true, Earlier: "It expired.", EarlierState: "lost", ToldShell: true, ToldIn: 1,
+			},
 			Hibernated: true,
 			Saved: store.Saved{
 				Checkpoints: []store.Checkpoint{{ID: "c1", Kind: "step", CreatedAt: someDay, Execution: 1}},
 				Head:        "c1", Dirty: true, FilesOnly: true, Undone: []store.Span{{First: 2, Last: 2}},
 				Travel: store.Travel{
-					Runs: []store.StepRun{{Empty: true}, {Step: "s2", Tasks: map[string]string{"t": "i1"}, End: "c1"}},
+					Runs: []store.StepRun{{Empty: true}, {Step: "s2", Replay: "r1", End: "c1"}},
 					At:   1, Open: true, Drifted: true, Uploads: []string{"/workspace/a.csv"}, Forgotten: "s1",
 				},
 			},

@@ -172,7 +172,10 @@ class Namespace:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CommandResult:
-    """The outcome of a shell command. ``output`` is stdout and stderr interleaved."""
+    """The outcome of a shell command. ``output`` is stdout and stderr interleaved.
+
+    ``notice`` tells of lost files, once, and of hosts that the command was refused.
+    """
 
     exit_code: int
     output: str = ""
@@ -183,6 +186,7 @@ class CommandResult:
     cancelled: bool = False
     disk_full: bool = False
     duration_ms: float = 0
+    notice: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -3,10 +3,16 @@
 import uuid
 from collections.abc import Generator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+from deepagents.backends.protocol import (
+    ExecuteOffloadResult,
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileUploadResponse,
+)
 from deepagents.backends.sandbox import BaseSandbox
 from langchain_core.runnables import ensure_config
 
@@ -38,6 +44,9 @@ _FILE_ERRORS = {
 }
 # Those it has no name for. The daemon's explanation is passed on.
 _OTHER_FILE_ERRORS = ("disk_full", "too_large", "session_expired")
+
+# The file tools run commands too, and parse their output, so a notice must stay out of those.
+_model_reads: ContextVar[bool] = ContextVar("kernelboxd_model_reads", default=False)
 
 
 class KernelBoxSandbox(BaseSandbox):
@@ -151,6 +160,16 @@ class KernelBoxSandbox(BaseSandbox):
         except KernelBoxError as error:
             return _refused(error)
 
+    def execute_with_offload(self, *args: Any, **kwargs: Any) -> ExecuteOffloadResult:
+        """Run the model's own command, whose output also carries any notice."""
+        with _for_the_model():
+            return super().execute_with_offload(*args, **kwargs)
+
+    async def aexecute_with_offload(self, *args: Any, **kwargs: Any) -> ExecuteOffloadResult:
+        """Do ``execute_with_offload`` without blocking."""
+        with _for_the_model():
+            return await super().aexecute_with_offload(*args, **kwargs)
+
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         """Write files, in order, to absolute paths. Each succeeds or fails by itself."""
         if self._options:  # an upload would create the session without them
@@ -195,13 +214,27 @@ class KernelBoxSandbox(BaseSandbox):
     def _command(
         self, command: str, timeout: float | None, step: _calls.Step | None
     ) -> _calls.Call[CommandResult]:
-        timeout = timeout or self._timeout
         return _calls.command(
-            self.id, command, timeout=timeout, env=None, options=self._options, step=step
+            self.id,
+            command,
+            timeout=timeout or self._timeout,
+            env=None,
+            options=self._options,
+            step=step,
+            observe=not _model_reads.get(),
         )
 
     def _upload(self, path: str, content: bytes, step: _calls.Step | None) -> _calls.Call[File]:
         return _calls.upload(self.id, _absolute(path), Upload(content), step)
+
+
+@contextmanager
+def _for_the_model() -> Generator[None, None, None]:
+    token = _model_reads.set(True)
+    try:
+        yield
+    finally:
+        _model_reads.reset(token)
 
 
 def _ran(result: CommandResult) -> ExecuteResponse:
@@ -215,6 +248,8 @@ def _ran(result: CommandResult) -> ExecuteResponse:
         output += "\n[The command was cancelled.]"
     elif result.disk_full:
         output += "\n[The command was stopped: the disk is full. Delete some files.]"
+    if result.notice:
+        output += f"\n[NOTICE: {result.notice}]"
     return ExecuteResponse(output, exit_code, result.truncated)
 
 
