@@ -12,13 +12,12 @@ from typing import TypeVar
 
 from ..daemon import Build
 from .clients import Ours
-from .machine import busy_cores
+from .machine import is_quiet
 from .results import Row
 
 T = TypeVar("T")
 # Does something once, checks the outcome, and gives the milliseconds of the part that counts.
 Trial = Callable[[], float]
-_QUIET_CORES = 0.3
 
 
 @dataclass
@@ -45,10 +44,10 @@ class Bench:
         self.stack.callback(client.close)
         return client
 
-    def settle(self, patience: float = 3) -> None:
+    def settle(self, patience: float = 3, window: float = 0.1) -> None:
         """Let work that is left over from one trial end, so that the next does not pay for it."""
-        deadline = time.monotonic() + (0 if self.quick else patience)
-        while busy_cores(0.1) > _QUIET_CORES and time.monotonic() < deadline:
+        deadline = time.monotonic() + patience
+        while not self.quick and not is_quiet(window) and time.monotonic() < deadline:
             pass
 
     def interleave(self, trials: Mapping[str, Trial], rounds: int, each: int = 1) -> None:

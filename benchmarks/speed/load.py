@@ -32,9 +32,7 @@ def _start(ours: Ours, names: Sequence[str]) -> list[Trial]:
 
 def _let_checkpoints_end(bench: Bench) -> None:
     time.sleep(_CHECKPOINT_DELAY + 1)
-    deadline = time.monotonic() + bench.size(60, 0)
-    while machine.busy_cores(1) > 0.5 and time.monotonic() < deadline:
-        pass
+    bench.settle(patience=30, window=1)
 
 
 def sessions(bench: Bench) -> Iterator[Row]:

@@ -4,6 +4,7 @@ import os
 import platform
 import time
 from datetime import datetime, timezone
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -68,6 +69,16 @@ def busy_cores(seconds: float) -> float:
     return (1 - (later_idle - idle) / max(later_total - total, 1)) * (os.cpu_count() or 1)
 
 
+@cache
+def background() -> float:
+    """Say how many cores' worth other work was using when this was first asked."""
+    return busy_cores(2)
+
+
+def is_quiet(seconds: float) -> bool:
+    return busy_cores(seconds) <= background() + 0.3
+
+
 def describe(build: Build) -> list[str]:
     try:
         cpu = _field("/proc/cpuinfo", "model name")
@@ -81,5 +92,5 @@ def describe(build: Build) -> list[str]:
         f"{datetime.now(timezone.utc).date()}; {build.version}",
         f"{os.cpu_count()} cores of {cpu}, {memory:.0f} GiB; Linux {linux}; {engine}",
         f"Python {platform.python_version()}; " + ", ".join(f"{p} {version(p)}" for p in _PEERS),
-        f"Other work was using {busy_cores(1):.1f} cores at the start",
+        f"Other work was using {background():.1f} cores at the start",
     ]
