@@ -20,7 +20,7 @@ import (
 const retryAfterSeconds = 1
 
 // Problem is an RFC 9457 problem document, and an error.
-type Problem struct {
+type Problem struct { //nolint:errname // the RFC's name for it
 	Type   string `json:"type"`
 	Title  string `json:"title"`
 	Status int    `json:"status"`
@@ -46,14 +46,17 @@ func TooLarge(what string, limit int64) *Problem {
 func (p *Problem) Error() string { return p.Detail }
 
 // Write sends the problem as the whole response.
-func (p *Problem) Write(w http.ResponseWriter) {
+func (p *Problem) Write(w http.ResponseWriter) { p.WriteAs(w, p) }
+
+// WriteAs sends a document that extends the problem.
+func (p *Problem) WriteAs(w http.ResponseWriter, document any) {
 	switch p.Status {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", strconv.Itoa(retryAfterSeconds))
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
-	writeJSON(w, p.Status, "application/problem+json", p)
+	writeJSON(w, p.Status, "application/problem+json", document)
 }
 
 var sessionErrors = []struct {

@@ -144,6 +144,7 @@ func TestArchivePlan(t *testing.T) {
 		for script, want := range map[string]string{
 			"cat a large >/dev/null":                       "",
 			"cp -p a /tmp/a; echo 2 >a; touch -r /tmp/a a": "/workspace",
+
 			"chmod 700 d":            "/workspace",
 			"mkdir ~/.local/lib/new": "/home/user/.local",
 			"rm ~/.outputs/a":        "/home/user/.outputs",

@@ -32,7 +32,8 @@ type capture struct {
 	draft  *checkpoint.Draft
 	meta   checkpointMeta
 
-	variables chan error // has a value once they are stored
+	variablesDone chan struct{}
+	variablesErr  error
 }
 
 // takeCheckpoint saves the state. Only the running job may call it.
@@ -60,7 +61,7 @@ func (s *session) beginCapture(ctx context.Context, kind string) (*capture, erro
 	if err := s.saving.acquire(ctx); err != nil {
 		return nil, err
 	}
-	c := &capture{session: s, kind: kind, variables: make(chan error, 1)}
+	c := &capture{session: s, kind: kind, variablesDone: make(chan struct{})}
 	c.ctx, c.cancel = context.WithTimeout(s.ctx, saveTimeout)
 	defer context.AfterFunc(ctx, c.cancel)()
 	s.mu.Lock()
@@ -80,14 +81,14 @@ func (s *session) beginCapture(ctx context.Context, kind string) (*capture, erro
 		return nil, c.end(fmt.Errorf("save the variables: %w", err))
 	}
 	go func() {
+		defer close(c.variablesDone)
 		defer stream.close()
-		err := c.draft.Put(c.ctx, variablesPart, "", stream)
+		c.variablesErr = c.draft.Put(c.ctx, variablesPart, "", stream)
 		c.meta.Skipped = stream.skipped
-		c.variables <- err
 	}()
 	if err := c.storeFiles(box); err != nil {
 		c.cancel()
-		<-c.variables
+		<-c.variablesDone
 		return nil, c.end(fmt.Errorf("save the files: %w", err))
 	}
 	return c, nil
@@ -129,8 +130,8 @@ func (c *capture) storeArchive(box *sandbox, part guest.ArchivePart) error {
 
 // finish waits for the variables, and makes the checkpoint the session's head.
 func (c *capture) finish() (*source, error) {
-	if err := <-c.variables; err != nil {
-		return nil, c.end(fmt.Errorf("save the variables: %w", err))
+	if <-c.variablesDone; c.variablesErr != nil {
+		return nil, c.end(fmt.Errorf("save the variables: %w", c.variablesErr))
 	}
 	manifest, err := c.draft.Commit(c.ctx, mustMarshal(c.meta))
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 func indexOf(names string, limit int) store.Saved {
 	kinds := map[byte]string{'a': kindAuto, 'm': kindManual, 's': kindStep}
 	var saved store.Saved
-	for _, name := range strings.Fields(names) {
+	for name := range strings.FieldsSeq(names) {
 		saved = withHead(saved, store.Checkpoint{ID: name, Kind: kinds[name[0]], Execution: int64(name[1] - '0')}, limit, "")
 	}
 	return saved

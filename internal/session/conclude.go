@@ -9,19 +9,7 @@ import (
 	"time"
 
 	"github.com/kernelboxd/kernelboxd/format"
-	"github.com/kernelboxd/kernelboxd/internal/guest"
-	"github.com/kernelboxd/kernelboxd/internal/store"
-	"github.com/kernelboxd/kernelboxd/jupyterproto"
 )
-
-// verdict is what a reply says about a cell, apart from its output.
-type verdict struct {
-	status  Status
-	state   State
-	failure *format.Error
-	notice  *store.Notice // the loss that this reply tells of
-	remarks []string
-}
 
 // conclude gives the job its reply, and records it. left is why the cell could
 // not be followed to its end, if it could not.
@@ -79,64 +67,6 @@ func (s *session) leaveRunning(j *job, c *cell, cause error) error {
 	return nil
 }
 
-// judgeAborted leaves the notice to the next reply, which is the first from the new kernel.
-func (s *session) judgeAborted(c *cell, abort *abortError) verdict {
-	s.noteLoss(c.run, abort.cause)
-	record := s.snapshot()
-	state := StateLost
-	if record.Hibernated {
-		state = StateRestored
-	}
-	return verdict{status: StatusAborted, state: state, failure: &format.Error{
-		Name: errorAborted, Value: abort.cause + " The cell was stopped. " + inBrief(&record),
-	}}
-}
-
-func (s *session) judge(c *cell, end *ending) verdict {
-	cause := ""
-	if end.Exit != nil {
-		cause = exitCause(end.Exit, end.Exit.Run, c.limits)
-	}
-	var v verdict
-	s.mu.Lock()
-	record := s.record
-	if c.forModel() {
-		v.remarks, s.remarks = s.remarks, nil
-	}
-	s.mu.Unlock()
-	if v.notice, v.state = record.Notice, stateAfter(record.Notice); v.notice == nil && c.rewound {
-		v.state = StateRewound
-	}
-	survived := record.Sandbox != nil && c.run != "" && record.Sandbox.KernelRun == c.run
-	left := allKept
-	if !survived {
-		left = inBrief(&record)
-		if cause == "" && v.notice != nil {
-			cause = v.notice.Cause
-		}
-	}
-
-	reply := end.executeReply()
-	switch {
-	case end.Stopped != "":
-		v.status, v.failure = c.stopFailure(end.Stopped, left)
-		if reply != nil && reply.Name == errorInterrupted {
-			v.failure.Traceback = strings.Join(reply.Traceback, "\n") // where it was stuck
-		}
-	case reply != nil:
-		v.status, v.failure = ownFailure(reply)
-	case !survived:
-		v.status, v.failure = StatusCrashed, &format.Error{Name: errorDied, Value: cause}
-		if end.Exit != nil {
-			v.failure.Traceback = end.Exit.Stderr // faulthandler's report, after a segfault
-		}
-	default:
-		v.status, v.failure = StatusAborted, unknownOutcome()
-	}
-	v.remarks = append(v.remarks, c.limitRemarks(end)...)
-	return v
-}
-
 // untilAborted is for what follows a cell, which its timeout or interrupt must not cut short.
 func (s *session) untilAborted(j *job) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(s.ctx)
@@ -173,50 +103,6 @@ func (s *session) checkpointAfter(ctx context.Context, v *verdict) *Checkpoint {
 		return nil
 	}
 	return new(taken.describe())
-}
-
-func (c *cell) forModel() bool { return c.source == sourceAPI && !c.Observe }
-
-func unknownOutcome() *format.Error {
-	return &format.Error{Name: errorAborted, Value: "The cell's outcome is unknown, and it was not run again. Check its effects before you run it again."}
-}
-
-func ownFailure(reply *jupyterproto.ExecuteReply) (Status, *format.Error) {
-	if reply.Status == "ok" {
-		return StatusOK, nil
-	}
-	return StatusError, &format.Error{Name: reply.Name, Value: reply.Value, Traceback: strings.Join(reply.Traceback, "\n")}
-}
-
-func (c *cell) stopFailure(reason guest.StopReason, left string) (Status, *format.Error) {
-	switch reason {
-	case guest.StopTimeout:
-		return StatusTimeout, &format.Error{
-			Name:  errorTimeout,
-			Value: fmt.Sprintf("The cell was stopped after its timeout of %s. %s", describeDuration(c.Timeout), left),
-		}
-	case guest.StopDisk:
-		return StatusError, &format.Error{
-			Name:  errorDisk,
-			Value: fmt.Sprintf("The cell was stopped for writing past the disk limit of %s. %s %s", describeBytes(c.limits.Disk), makeRoom, left),
-		}
-	default:
-		return StatusInterrupted, &format.Error{Name: errorInterrupted, Value: "The cell was interrupted. " + left}
-	}
-}
-
-const makeRoom = "Close and delete files to make room."
-
-// limitRemarks names the limits that a cell ran into, where its error does not.
-func (c *cell) limitRemarks(end *ending) []string {
-	var remarks []string
-	if end.OOMKills > 0 && end.Exit == nil {
-		remarks = append(remarks, fmt.Sprintf("A process was killed for lack of memory (the memory limit is %s).", describeBytes(c.limits.Memory)))
-	}
-	if end.DiskFull && end.Stopped != guest.StopDisk {
-		remarks = append(remarks, fmt.Sprintf("The session's files have reached the disk limit of %s. %s", describeBytes(c.limits.Disk), makeRoom))
-	}
-	return remarks
 }
 
 func (s *session) render(c *cell, v *verdict) *Reply {

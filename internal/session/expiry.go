@@ -56,10 +56,11 @@ func (s *session) expiryLocked() (cause string, due bool) {
 	return "", false
 }
 
-func (s *session) expiry() (cause string, due bool) {
+func (s *session) due() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.expiryLocked()
+	_, due := s.expiryLocked()
+	return due
 }
 
 // mustEnd is false for an idle session that can be saved instead.

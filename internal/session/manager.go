@@ -145,14 +145,13 @@ func (m *Manager) Close() error {
 	return nil
 }
 
-// spawn runs a task that Close waits for, and reports false once it is too late.
-func (m *Manager) spawn(task func()) bool {
+// spawn runs a task that Close waits for. Once it is too late for that, the next daemon has the work.
+func (m *Manager) spawn(task func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.closed {
 		m.tasks.Go(task)
 	}
-	return !m.closed
 }
 
 func (m *Manager) every(interval time.Duration, task func()) {

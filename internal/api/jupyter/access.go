@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/gorilla/websocket"
@@ -28,26 +27,6 @@ func protocolKey(r *http.Request) string {
 		}
 	}
 	return ""
-}
-
-// admitOrigin refuses the pages of other sites, unless the operator has listed them.
-func admitOrigin(w http.ResponseWriter, r *http.Request, allowed []string) error {
-	origin := r.Header.Get("Origin")
-	if origin == "" {
-		return nil
-	}
-	// The replica that a request is forwarded to must not add the headers again.
-	r.Header.Del("Origin")
-	w.Header().Add("Vary", "Origin")
-	if slices.Contains(allowed, origin) {
-		w.Header().Set("Access-Control-Allow-Origin", origin)
-		w.Header().Set("Access-Control-Expose-Headers", "Location, Retry-After")
-		return nil
-	}
-	if page, err := url.Parse(origin); err == nil && page.Host != "" && strings.EqualFold(page.Host, r.Host) {
-		return nil
-	}
-	return api.NewProblem(http.StatusForbidden, "origin_not_allowed", "Pages of %.100q may not call this daemon. --allow-origin admits one.", origin)
 }
 
 func preflight(w http.ResponseWriter, _ *http.Request) error {

@@ -47,11 +47,11 @@ func Register(server *api.Server) {
 
 func (h *handlers) handle(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
 	h.HandlePublic(pattern, func(w http.ResponseWriter, r *http.Request) error {
-		err := admitOrigin(w, r, h.Origins)
+		err := h.AdmitOrigin(w, r)
 		if err == nil {
 			err = serve(w, r)
 		}
-		if err != nil && r.Context().Err() == nil {
+		if err != nil {
 			writeProblem(w, h.ProblemOf(r, err))
 		}
 		return nil
@@ -60,16 +60,10 @@ func (h *handlers) handle(pattern string, serve func(http.ResponseWriter, *http.
 
 // writeProblem adds the field that Jupyter's clients show to their users.
 func writeProblem(w http.ResponseWriter, problem *api.Problem) {
-	switch problem.Status {
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		w.Header().Set("Retry-After", "1")
-	case http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	api.Write(w, problem.Status, "application/problem+json", mustMarshal(struct {
+	problem.WriteAs(w, struct {
 		*api.Problem
 		Message string `json:"message"`
-	}{problem, problem.Detail}))
+	}{problem, problem.Detail})
 }
 
 func mustMarshal(value any) []byte {

@@ -49,7 +49,7 @@ type socket struct {
 func upgrade(w http.ResponseWriter, r *http.Request, authorized func() bool) (s *socket, refusal error) {
 	s = &socket{wire: &wire{}, framing: jsonFraming{}, authorized: authorized, stopping: make(chan farewell, 1), done: make(chan struct{})}
 	upgrader := websocket.Upgrader{
-		CheckOrigin:     func(*http.Request) bool { return true }, // admitOrigin has
+		CheckOrigin:     func(*http.Request) bool { return true }, // AdmitOrigin has
 		WriteBufferSize: wireBufferBytes,
 		Error: func(_ http.ResponseWriter, _ *http.Request, status int, reason error) {
 			refusal = api.NewProblem(status, "websocket_required", "The handshake failed: %v.", reason)

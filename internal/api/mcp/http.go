@@ -7,8 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
-	"strings"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -88,7 +86,7 @@ func reachOwnDaemon(ctx context.Context, use func(context.Context, Target) error
 }
 
 func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
-	if err := e.checkOrigin(r); err != nil {
+	if err := e.AdmitOrigin(w, r); err != nil {
 		return err
 	}
 	thread, err := queryThread(r)
@@ -117,15 +115,6 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, caller api.Call
 		e.asJSON.ServeHTTP(unstalled{w}, r)
 	}
 	return nil
-}
-
-func (e *endpoint) checkOrigin(r *http.Request) error {
-	origin := strings.ToLower(r.Header.Get("Origin"))
-	_, host, _ := strings.Cut(origin, "://")
-	if origin == "" || strings.EqualFold(host, r.Host) || slices.Contains(e.Origins, origin) {
-		return nil
-	}
-	return api.NewProblem(http.StatusForbidden, "origin_not_allowed", "Pages from %.100q may not call this daemon. The operator can list it with --allow-origin.", origin)
 }
 
 // queryThread refuses a thread that is there but unusable, since ignoring it
