@@ -188,6 +188,9 @@ func (s *session) begin(ctx context.Context, c *cell) error {
 		s.mu.Unlock()
 		return cmp.Or(err, ErrExpired)
 	}
+	if s.record.Executions == 0 {
+		s.keys = newKeyFilter()
+	}
 	s.record.Executions++
 	c.Number, c.StartedAt = s.record.Executions, time.Now()
 	s.record.Running = &c.Running

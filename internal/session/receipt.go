@@ -31,6 +31,7 @@ func (s *session) journalLocked(c *cell, reply, slimReply json.RawMessage) {
 		Reply:          reply,
 	})
 	if c.IdempotencyKey != "" {
+		s.keys.add(c.IdempotencyKey)
 		s.unsaved.addReceipt(store.Receipt{
 			Key:         c.IdempotencyKey,
 			Fingerprint: c.Fingerprint,
@@ -95,7 +96,7 @@ func (s *session) replay(ctx context.Context, key, fingerprint string, ownTurn b
 
 func (s *session) receipt(ctx context.Context, key string) (store.Receipt, error) {
 	s.mu.Lock()
-	unsaved, known := s.unsaved.receipts[key], exists(&s.record)
+	unsaved, known := s.unsaved.receipts[key], exists(&s.record) && s.keys.mayHold(key)
 	s.mu.Unlock()
 	switch {
 	case key == "", !known, unsaved != nil && !time.Now().Before(unsaved.ExpiresAt):

@@ -29,6 +29,7 @@ type session struct {
 	lease    store.Lease // zero until loaded
 	record   store.Record
 	unsaved  journal
+	keys     *keyFilter
 	box      *sandbox // nil until attached
 	queue    queue
 	users    int      // calls that keep the session from being idle

@@ -3,8 +3,10 @@
 package agent
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
+	"io"
 	"io/fs"
 	"maps"
 	"net"
@@ -17,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelboxd/kernelboxd/internal/guest"
+	"github.com/kernelboxd/kernelboxd/internal/guest/wire"
 )
 
 const runDir = "/run/kernelbox"
@@ -140,18 +143,42 @@ func (a *agent) dialKernel(id, channel string) (net.Conn, error) {
 
 // joinKernel copies both ways until either side ends. ZeroMQ has no half-close,
 // and a socket that is left unread would block the kernel's output.
-func (a *agent) joinKernel(stream net.Conn, id, channel string) {
+func (a *agent) joinKernel(cork *wire.Cork, stream net.Conn, id, channel string) {
 	conn, err := a.dialKernel(id, channel)
 	_ = answer(stream, guest.Reply{}, err)
 	if err != nil {
 		return
 	}
 	defer conn.Close()
+	var toKernel, toDaemon io.Writer = conn, stream
+	switch channel {
+	case "shell":
+		toKernel = watchedWriter{conn, func([]byte) { cork.Hold() }}
+	case "iopub":
+		toDaemon = watchedWriter{stream, func(p []byte) {
+			if bytes.Contains(p[max(0, len(p)-idleWindow):], []byte(`"idle"`)) { // only a hint: the cork lets go by itself
+				cork.Release()
+			}
+		}}
+	}
 	go func() {
-		if pour(conn, stream) == nil {
+		if pour(toKernel, stream) == nil {
 			_ = conn.Close()
 			_ = stream.SetWriteDeadline(time.Unix(1, 0))
 		}
 	}()
-	_ = pour(stream, conn)
+	_ = pour(toDaemon, conn)
+}
+
+// idleWindow holds the content of the status message that ends a request.
+const idleWindow = 64
+
+type watchedWriter struct {
+	writer io.Writer
+	before func([]byte)
+}
+
+func (w watchedWriter) Write(p []byte) (int, error) {
+	w.before(p)
+	return w.writer.Write(p)
 }

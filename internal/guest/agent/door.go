@@ -78,8 +78,12 @@ func peerFromOutside(conn *net.UnixConn) (process, bool) {
 }
 
 // greet returns nil if the peer may not attach.
-func (a *agent) greet(conn net.Conn, relay process) *session {
-	_ = conn.SetDeadline(time.Now().Add(helloTimeout))
+func (a *agent) greet(door *net.UnixConn, relay process) *session {
+	defer time.AfterFunc(helloTimeout, func() { _ = door.Close() }).Stop()
+	conn, err := takeStdio(door)
+	if err != nil {
+		return nil
+	}
 	var hello guest.Hello
 	if wire.ReadJSON(conn, guest.MaxHello, &hello) != nil {
 		return nil
@@ -90,7 +94,6 @@ func (a *agent) greet(conn net.Conn, relay process) *session {
 	if refusal != nil {
 		return nil
 	}
-	_ = conn.SetDeadline(time.Time{})
 	return s
 }
 

@@ -19,7 +19,8 @@ const (
 	relayPatience = 10 * time.Second // for PID 1 to listen
 )
 
-// Relay copies between standard input and output and PID 1, until either ends.
+// Relay hands its standard input and output to PID 1, and waits until that is
+// done with them: the engine ends the stream when this process ends.
 func Relay() error {
 	if err := harden(relayThreads); err != nil {
 		return err
@@ -28,12 +29,11 @@ func Relay() error {
 	if err != nil {
 		return fmt.Errorf("connect to PID 1: %w", err)
 	}
-	conn, stdin, stdout := pollable(fd), pollable(unix.Stdin), pollable(unix.Stdout)
-	go func() {
-		_ = pour(conn, stdin)
-		_ = unix.Shutdown(fd, unix.SHUT_WR)
-	}()
-	return pour(stdout, conn)
+	if err := handOverStdio(fd); err != nil {
+		return fmt.Errorf("hand the stream to PID 1: %w", err)
+	}
+	_, err = io.Copy(io.Discard, pollable(fd))
+	return err
 }
 
 // connectToGuest blocks in connect, and so keeps its turn if a cell has filled

@@ -18,15 +18,15 @@ const maxNotices = 512
 
 // session is one daemon's attachment.
 type session struct {
-	conn    net.Conn
+	conn    *wire.Cork
 	relay   process
 	notices chan guest.Notice
 	egress  chan *proxyConn // waiting for the daemon's stream; nil if it takes none
 	ended   chan struct{}
 }
 
-func newSession(conn net.Conn, relay process, egress bool) *session {
-	s := &session{conn: conn, relay: relay, notices: make(chan guest.Notice, maxNotices), ended: make(chan struct{})}
+func newSession(conn io.ReadWriteCloser, relay process, egress bool) *session {
+	s := &session{conn: wire.NewCork(conn), relay: relay, notices: make(chan guest.Notice, maxNotices), ended: make(chan struct{})}
 	if egress {
 		s.egress = make(chan *proxyConn, guest.MaxEgress)
 	}
@@ -91,7 +91,7 @@ func (a *agent) serveStream(s *session, stream net.Conn) {
 	case guest.OpEgress:
 		s.joinEgress(stream)
 	case guest.OpDialKernel:
-		a.joinKernel(stream, req.Kernel, req.Channel)
+		a.joinKernel(s.conn, stream, req.Kernel, req.Channel)
 	case guest.OpReadFile:
 		a.sendFile(stream, req.Path)
 	default:
