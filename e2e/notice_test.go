@@ -74,3 +74,10 @@ func TestATenantAtItsQuotaEvictsNobody(t *testing.T) {
 	acme.Thread("two").BeginRun("1").Wait().Problem(http.StatusTooManyRequests, "quota_exceeded")
 	assert.Equal(t, "idle", bystander.Info().Status)
 }
+
+func TestASegfaultSaysWhereAndNoMore(t *testing.T) {
+	t.Parallel()
+	reply := harness.Shared(t).Session(t).Run("import pandas, ctypes\nctypes.string_at(0)")
+	assert.Equal(t, "The kernel was killed by the signal SIGSEGV.", reply.Error.Value)
+	assert.Regexp(t, `(?s)^Fatal Python error: Segmentation fault\n.*in string_at\n  File "<cell 1>", line 2 in <module>$`, reply.Error.Traceback)
+}

@@ -68,13 +68,22 @@ func (s *session) judge(c *cell, end *ending) verdict {
 	case !survived:
 		v.status, v.failure = StatusCrashed, &format.Error{Name: errorDied, Value: cause}
 		if end.Exit != nil {
-			v.failure.Traceback = end.Exit.Stderr // faulthandler's report, after a segfault
+			v.failure.Traceback = crashReport(end.Exit.Stderr)
 		}
 	default:
 		v.status, v.failure = StatusAborted, unknownOutcome()
 	}
 	v.remarks = append(v.remarks, c.limitRemarks(end)...)
 	return v
+}
+
+// crashReport shortens what faulthandler writes after a segfault to the frames
+// above the launcher's own, which are listed first.
+func crashReport(stderr string) string {
+	for _, rest := range []string{`  File "/opt/kernelbox/`, "Extension modules: "} {
+		stderr, _, _ = strings.Cut(stderr, "\n"+rest)
+	}
+	return strings.TrimSpace(stderr)
 }
 
 func (c *cell) forModel() bool { return c.source == sourceAPI && !c.Observe }
