@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -77,4 +79,21 @@ func TestPool(t *testing.T) {
 	used = append(used, fourth.Container())
 	d.Stop(t)
 	d.AwaitSandboxes(t, used...)
+}
+
+func TestSparesFollowTheirImage(t *testing.T) {
+	t.Parallel()
+	image := harness.Image(t)
+	tag := "kernelboxd-test:" + strings.ToLower(rand.Text())
+	harness.Docker(t, "tag", image, tag)
+	t.Cleanup(func() { harness.Docker(t, "rmi", "--force", tag) })
+	d := harness.Start(t, "--image", tag, "--pool=1", "--reap-interval=200ms")
+	awaitPool(d.Client(t), poolCounts{Ready: 1, Target: 1})
+	outdated := d.Containers(t)[0]
+
+	draft := harness.Docker(t, "create", image)
+	harness.Docker(t, "commit", "--change", "ENV EDITION=2", draft, tag)
+	harness.Docker(t, "rm", "--volumes", draft)
+	harness.Eventually(t, "the outdated spare is gone", func() bool { return !slices.Contains(d.Containers(t), outdated) })
+	assert.Equal(t, "'2'", d.Session(t).Eval("import os; os.environ['EDITION']"))
 }

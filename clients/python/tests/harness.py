@@ -14,6 +14,7 @@ import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from kernelboxd import Client
 
@@ -125,16 +126,23 @@ def serving(server):
 
 
 class Forwarder(socketserver.ThreadingTCPServer):
-    """Passes connections to a daemon until told to cut them."""
+    """Passes connections to a URL, such as a daemon's or the engine's, until told to cut them."""
 
-    def __init__(self, daemon):
+    def __init__(self, url):
         super().__init__(("127.0.0.1", 0), None)
-        self._port = int(daemon.url.rpartition(":")[2])
+        self._target = urlsplit(url)
         self.connections = []
+
+    def _connect(self):
+        if self._target.scheme != "unix":
+            return socket.create_connection((self._target.hostname, self._target.port))
+        far = socket.socket(socket.AF_UNIX)
+        far.connect(self._target.path)
+        return far
 
     def finish_request(self, near, _):
         self.connections.append(near)
-        with socket.create_connection(("127.0.0.1", self._port)) as far, suppress(OSError):
+        with self._connect() as far, suppress(OSError):
             while True:
                 for source in select.select([near, far], [], [])[0]:
                     if not (data := source.recv(65536)):

@@ -25,7 +25,7 @@ from kernelboxd import AsyncClient, Client, Output, UnreachableError
 
 @pytest.fixture
 def forwarder(daemon, name):
-    with serving(Forwarder(daemon)) as server:
+    with serving(Forwarder(daemon.url)) as server:
         yield server
         server.cut()
 

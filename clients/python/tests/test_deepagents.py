@@ -63,6 +63,7 @@ def test_the_model_is_told_of_older_files_and_refused_hosts(daemon, new_session,
     before = client.checkpoint(new_session)
     client.upload(new_session, "later.txt", b"x")
     client.restore(new_session, before.id)
+    assert client.run_command(new_session, "true", observe=True).notice == ""
     listed, first, second, fetched = run_agent(
         mode,
         new_session,

@@ -7,7 +7,7 @@ import sys
 import matplotlib.image
 import openpyxl
 import pytest
-from harness import ROOT, answer, run
+from harness import ROOT, Daemon, Forwarder, answer, run, serving
 
 ANALYST = ROOT / "examples" / "data_analyst.py"
 SPREADSHEET = ROOT / "examples" / "spreadsheet_report.py"
@@ -35,6 +35,17 @@ def test_the_analyst(daemon):
         assert "[image/png attached]" in transcript
         assert "| False" in transcript
     assert {session.id for session in daemon.client.list_sessions()} == before
+
+
+def test_the_analyst_with_a_remote_engine(tmp_path, monkeypatch):
+    engine = run("docker", "context", "inspect", "--format", "{{.Endpoints.docker.Host}}").strip()
+    with serving(Forwarder(engine)) as forwarder:
+        monkeypatch.setenv("DOCKER_HOST", forwarder.url.replace("http:", "tcp:"))
+        with Daemon(tmp_path, "--pool", "0") as remote:
+            transcript = run(sys.executable, ANALYST, env=os.environ | remote.env)
+            assert forwarder.connections
+    assert "177.08 on 2021-12-01" in transcript
+    assert transcript.count("[image/png attached]") == 2
 
 
 def test_the_analyst_fails_if_its_conversations_share_a_sandbox(session, tmp_path):

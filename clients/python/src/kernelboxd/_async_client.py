@@ -177,12 +177,14 @@ class AsyncClient:
         env: Mapping[str, str] | None = None,
         encoding: str | None = None,
         command_id: str | None = None,
+        observe: bool = False,
         options: SessionOptions | None = None,
     ) -> CommandResult:
         """Run a shell command beside the kernel, creating the session if needed.
 
         It is never sent again once it may have run. With ``encoding="base64"`` the output comes in
         base64, exact to the byte. ``command_id`` names it for ``cancel_command``.
+        ``observe`` leaves any notice for a command whose output the model reads.
         """
         call = _calls.command(
             session_id,
@@ -192,6 +194,7 @@ class AsyncClient:
             env=env,
             encoding=encoding,
             command_id=command_id,
+            observe=observe or None,
             options=options,
         )
         return await asend(self._target, call)
@@ -206,6 +209,7 @@ class AsyncClient:
         env: Mapping[str, str] | None = None,
         encoding: str | None = None,
         command_id: str | None = None,
+        observe: bool = False,
         options: SessionOptions | None = None,
     ) -> AsyncGenerator[Output | CommandResult, None]:
         """Like ``run_command``, but yield output and then the result. Closing early stops it."""
@@ -217,6 +221,7 @@ class AsyncClient:
             env=env,
             encoding=encoding,
             command_id=command_id,
+            observe=observe or None,
             options=options,
         )
         return astream(self._target, _calls.streamed_command(call))

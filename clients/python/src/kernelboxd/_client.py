@@ -192,12 +192,14 @@ class Client:
         env: Mapping[str, str] | None = None,
         encoding: str | None = None,
         command_id: str | None = None,
+        observe: bool = False,
         options: SessionOptions | None = None,
     ) -> CommandResult:
         """Run a shell command beside the kernel, creating the session if needed.
 
         It is never sent again once it may have run. With ``encoding="base64"`` the output comes in
         base64, exact to the byte. ``command_id`` names it for ``cancel_command``.
+        ``observe`` leaves any notice for a command whose output the model reads.
         """
         call = _calls.command(
             session_id,
@@ -207,6 +209,7 @@ class Client:
             env=env,
             encoding=encoding,
             command_id=command_id,
+            observe=observe or None,
             options=options,
         )
         return send(self._target, call)
@@ -221,6 +224,7 @@ class Client:
         env: Mapping[str, str] | None = None,
         encoding: str | None = None,
         command_id: str | None = None,
+        observe: bool = False,
         options: SessionOptions | None = None,
     ) -> Generator[Output | CommandResult, None, None]:
         """Like ``run_command``, but yield output and then the result. Closing early stops it."""
@@ -232,6 +236,7 @@ class Client:
             env=env,
             encoding=encoding,
             command_id=command_id,
+            observe=observe or None,
             options=options,
         )
         return stream(self._target, _calls.streamed_command(call))
