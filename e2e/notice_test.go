@@ -64,6 +64,17 @@ func TestAnOutageOfTheCheckpointStoreLosesNothing(t *testing.T) {
 		s.OK("import os; 'kept' in dir(), os.listdir()").Text)
 }
 
+func TestARestartedSessionThatWakesNeverClaimsItsVariables(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t).Session(t)
+	s.OK("import os; kept = 7; os.mkfifo('pipe')")
+	s.Post("/hibernate", nil).Want(http.StatusOK)
+	s.Post("/restart", nil).Want(http.StatusOK)
+	reply := s.Run("kept")
+	assert.Equal(t, []string{"lost", "NameError"}, []string{reply.State, reply.Error.Name})
+	assert.Contains(t, reply.Text, "Variables and imports were lost; files were kept. Not restored: /workspace/pipe")
+}
+
 func TestATenantAtItsQuotaEvictsNobody(t *testing.T) {
 	t.Parallel()
 	d := harness.StartWith(t, harness.Options{Flags: []string{"--max-sessions=2"}, Config: "tenants: {acme: {keys: [acme-key], max-sessions: 1}}"})

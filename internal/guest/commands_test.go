@@ -29,7 +29,8 @@ func TestCommands(t *testing.T) {
 	})
 
 	t.Run("a clean start", func(t *testing.T) {
-		assert.Equal(t, "1000 19 SigBlk: 0000000000000000 SigIgn: 0000000000000000 0 1 2 3",
+		// Signals 32 and 33 are libc's own. An engine that make started passes them on as ignored.
+		assert.Regexp(t, "^1000 19 SigBlk: 0000000000000000 SigIgn: 0000000[01][08]0000000 0 1 2 3$",
 			s.sh(t, `cat /proc/self/oom_score_adj >o; nice >>o; grep -E 'Sig(Blk|Ign)' /proc/self/status >>o; ls /proc/self/fd >>o; xargs <o`))
 	})
 

@@ -141,10 +141,10 @@ func (s *session) finish(j *job, c *cell, v *verdict) {
 		return
 	}
 	s.record.Running = nil
-	if v.notice != nil && v.notice == s.record.Notice && c.forModel() {
+	if sameLoss(v.notice, s.record.Notice) && c.forModel() {
 		s.record.Notice = nil
 		if j.waiters == 0 {
-			unread := *v.notice
+			unread := *s.record.Notice
 			unread.ToldIn = c.Number
 			s.record.Notice = &unread
 		}

@@ -72,6 +72,9 @@ func (h *Handle) Restart(ctx context.Context) (Info, error) {
 	if _, err := h.Info(); err != nil {
 		return Info{}, err
 	}
+	if err := s.manager.config.Runtime.Ping(ctx); err != nil {
+		return Info{}, err // before a cell is reported as stopped that cannot be
+	}
 	defer s.use()()
 	j := s.newJob(func(j *job) error { return h.restartKernel(j.ctx) })
 	s.mu.Lock()
@@ -79,6 +82,7 @@ func (h *Handle) Restart(ctx context.Context) (Info, error) {
 	err := s.enqueueLocked(j, true)
 	if err == nil && running != nil && (running.isCell() || running.warmsUp) {
 		running.cancel(&abortError{cause: causeRestarted})
+		s.stopSavingLocked() // it may be past its cell, and loading variables
 	}
 	s.mu.Unlock()
 	if err != nil {
@@ -95,16 +99,29 @@ func (h *Handle) Restart(ctx context.Context) (Info, error) {
 	return h.Info()
 }
 
-func (h *Handle) restartKernel(ctx context.Context) error {
-	s := h.session
+// restartAsleep reports whether the session is hibernated, and if so has it wake with its files alone.
+func (s *session) restartAsleep(ctx context.Context) (bool, error) {
+	if err := s.life.acquire(ctx); err != nil {
+		return false, err
+	}
+	defer s.life.release()
 	s.mu.Lock()
-	asleep := s.record.Hibernated && s.record.Sandbox == nil && !s.record.Saved.Dirty
-	if asleep { // then its variables need not be loaded at all
+	defer s.mu.Unlock()
+	asleep := s.record.Hibernated && !s.record.Saved.Dirty
+	if asleep {
 		s.record.Saved.FilesOnly = true
 		s.record.Notice = following(s.record.Notice, store.Notice{Cause: causeRestarted})
 		s.saveSoonLocked()
 	}
-	s.mu.Unlock()
+	return asleep, nil
+}
+
+func (h *Handle) restartKernel(ctx context.Context) error {
+	s := h.session
+	asleep, err := s.restartAsleep(ctx)
+	if err != nil {
+		return err
+	}
 	box, err := h.awake(ctx)
 	if errors.Is(err, ErrExpired) {
 		_, err = h.sandbox(ctx, Options{})

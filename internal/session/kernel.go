@@ -117,6 +117,12 @@ func (s *session) reachKernel(ctx context.Context, box *sandbox) (*kernel.Kernel
 	if err != nil {
 		return nil, sandboxError("start its kernel", err)
 	}
+	s.mu.Lock()
+	outlived := process.Run == s.lostRun
+	s.mu.Unlock()
+	if outlived { // its kill never arrived, and the model has been told that its variables are gone
+		return nil, sandboxError("replace its kernel", errors.Join(errStuck, box.killKernel(ctx, guest.StopRestart)))
+	}
 	known := record.Sandbox.KernelRun
 	if process.Run != known {
 		s.noteLoss(known, exitCause(process.LastExit, known, record.Sandbox.Limits))

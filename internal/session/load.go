@@ -33,7 +33,7 @@ type loaded struct {
 
 // loadInto fills a new sandbox. If the variables crash its kernel, the files still count.
 func (s *session) loadInto(ctx context.Context, fresh *spare, src *source, filesOnly bool) (loaded, error) {
-	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, saveTimeout, errStuck)
 	defer cancel()
 	if err := s.saving.acquire(ctx); err != nil {
 		return loaded{}, err
@@ -62,12 +62,17 @@ func (s *session) loadInto(ctx context.Context, fresh *spare, src *source, files
 		return result, nil
 	case isCheckpointFault(err):
 		return loaded{}, err
-	case errors.Is(ctx.Err(), context.Canceled) || !box.connected():
+	case calledOff(ctx) || !box.connected():
 		return loaded{}, sandboxError("restore the variables", err)
 	}
 	s.log.Warn("a checkpoint's variables could not be loaded", "checkpoint", src.ID, "err", err)
 	result.harmful, fresh.plan.KernelRun = true, ""
 	return result, box.killKernel(s.ctx, guest.StopRestart)
+}
+
+// calledOff reports whether a load ended for its caller's reasons, which say nothing against the checkpoint.
+func calledOff(ctx context.Context) bool {
+	return ctx.Err() != nil && !errors.Is(context.Cause(ctx), errStuck)
 }
 
 func (b *sandbox) loadFiles(ctx context.Context, shelf *checkpoint.Shelf, manifest *checkpoint.Manifest) error {
@@ -112,7 +117,7 @@ func (s *session) recoverVariables(ctx context.Context, box *sandbox, k *kernel.
 	if s.manager.config.Checkpoints == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, saveTimeout, errStuck)
 	defer cancel()
 	if err := s.saving.acquire(ctx); err != nil {
 		return err
@@ -143,7 +148,7 @@ func (s *session) recoverVariables(ctx context.Context, box *sandbox, k *kernel.
 			return nil
 		case errors.Is(err, checkpoint.ErrCorrupt):
 			s.log.Warn("a checkpoint is damaged", "checkpoint", id, "err", err)
-		case isCheckpointFault(err), errors.Is(ctx.Err(), context.Canceled), !box.connected():
+		case isCheckpointFault(err), calledOff(ctx), !box.connected():
 			s.mu.Lock()
 			s.recoveries--
 			s.mu.Unlock()

@@ -28,7 +28,8 @@ func (s *session) noteLoss(run, cause string) {
 	record := &s.record
 	fresh := run != "" && record.Sandbox != nil && record.Sandbox.KernelRun == run
 	if fresh {
-		record.Sandbox = withKernelRun(record.Sandbox, "")
+		record.Sandbox, s.lostRun = withKernelRun(record.Sandbox, ""), run
+		record.Saved.FilesOnly = record.Saved.FilesOnly || cause == causeRestarted
 		record.Notice = following(record.Notice, store.Notice{Cause: cause})
 		s.saveSoonLocked()
 		s.announceDeathLocked()
@@ -75,6 +76,7 @@ func following(untold *store.Notice, next store.Notice) *store.Notice {
 	case untold == nil, next.FilesLost:
 	case untold.Cause == next.Cause && ownState(untold) == StateLost && !untold.FilesLost:
 		next.Earlier, next.EarlierState = untold.Earlier, untold.EarlierState // the same again
+		next.FilesOlder = untold.FilesOlder && !untold.ToldShell
 	default:
 		next.Earlier = fmt.Sprintf("%.*s", maxEarlier, noticeText(untold))
 		next.EarlierState = string(stateAfter(untold))
@@ -96,6 +98,16 @@ func noticeText(notice *store.Notice) string {
 		return own
 	}
 	return notice.Earlier + " Then: " + own
+}
+
+// sameLoss sees through a command's having had the notice meanwhile.
+func sameLoss(a, b *store.Notice) bool {
+	if a == nil || b == nil {
+		return false
+	}
+	asB := *a
+	asB.ToldShell = b.ToldShell
+	return asB == *b
 }
 
 func aboutFiles(notice *store.Notice) bool { return notice.FilesLost || notice.FilesOlder }

@@ -19,6 +19,12 @@ func TestALossDoesNotHideAnUntoldOne(t *testing.T) {
 	restarted := store.Notice{Cause: causeRestarted}
 	assert.Equal(t, &restarted, following(&restarted, restarted))
 
+	again := following(following(expired, restarted), restarted)
+	assert.True(t, aboutFiles(again), "a command has yet to hear of the files")
+	heard := *again
+	heard.ToldShell = true
+	assert.True(t, sameLoss(again, &heard))
+
 	for range 100 {
 		died = revised(following(died, store.Notice{Cause: "It died."}), StateRestored, "Variables are back.")
 	}

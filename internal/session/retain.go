@@ -74,25 +74,28 @@ func (s *session) eraseWithCheckpoints(ctx context.Context) error {
 		return s.erase(ctx)
 	}
 	s.mu.Lock()
-	if s.stopSaving != nil {
-		s.stopSaving()
-	}
+	s.stopSavingLocked()
 	s.mu.Unlock()
 	if err := s.saving.acquire(ctx); err != nil {
 		return err
 	}
 	defer s.saving.release()
 	record := s.snapshot()
-	listed := len(record.Saved.Checkpoints) > 0
-	if listed {
+	if len(record.Saved.Checkpoints) > 0 {
 		if err := s.disownCheckpoints(ctx); err != nil {
 			return err
 		}
 	}
-	if err := s.shelf(&record).Destroy(ctx); err != nil && listed {
+	if err := s.shelf(&record).Destroy(ctx); err != nil {
 		return fmt.Errorf("remove the checkpoints: %w", err)
 	}
 	return s.erase(ctx)
+}
+
+func (s *session) stopSavingLocked() {
+	if s.stopSaving != nil {
+		s.stopSaving()
+	}
 }
 
 // disownCheckpoints changes nothing unless both stores answer. What it leaves

@@ -37,6 +37,7 @@ type session struct {
 	late     *outputs // what was printed between cells
 	remarks  remarks
 	commands map[*remarks]struct{} // of the running commands
+	lostRun  string                // the last kernel process that was reported as gone
 	viewers  map[*Notebook]struct{}
 
 	edits                   int       // counts the calls that may have changed the state

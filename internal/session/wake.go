@@ -65,6 +65,8 @@ func (s *session) wakeNotice(asleep *store.Record, got *loaded, variablesDamaged
 		left = "Variables and files were restored from the last checkpoint."
 	case len(got.missing) == 0:
 		return pending
+	case !got.variables:
+		state, left = StateLost, variablesLost
 	}
 	left = sentences(left, damagedNewer(asleep, src),
 		s.laterCells(s.ctx, asleep, src, "The effects of these later cells are lost:"), describeMissing(got.missing))

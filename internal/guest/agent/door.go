@@ -77,15 +77,20 @@ func peerFromOutside(conn *net.UnixConn) (process, bool) {
 	return p, ok && p.parent == 0
 }
 
-// greet returns nil if the peer may not attach.
+// greet returns nil if the peer may not attach. It takes no descriptor before
+// the secret is checked, since a stranger's could be made to block a thread.
 func (a *agent) greet(door *net.UnixConn, relay process) *session {
-	defer time.AfterFunc(helloTimeout, func() { _ = door.Close() }).Stop()
-	conn, err := takeStdio(door)
-	if err != nil {
+	_ = door.SetDeadline(time.Now().Add(helloTimeout))
+	var hello guest.Hello
+	if wire.ReadJSON(door, guest.MaxHello, &hello) != nil {
 		return nil
 	}
-	var hello guest.Hello
-	if wire.ReadJSON(conn, guest.MaxHello, &hello) != nil {
+	if refusal := a.authenticate(hello); refusal != nil {
+		_ = wire.WriteJSON(door, guest.Reply{Error: refusal})
+		return nil
+	}
+	conn, err := takeStdio(door)
+	if err != nil {
 		return nil
 	}
 	s := newSession(conn, relay, hello.Egress)
@@ -97,14 +102,18 @@ func (a *agent) greet(door *net.UnixConn, relay process) *session {
 	return s
 }
 
-// admit makes s the one session, which fences the daemon that had the last.
-func (a *agent) admit(hello guest.Hello, s *session) *guest.Error {
+func (a *agent) authenticate(hello guest.Hello) *guest.Error {
 	if hello.Version != guest.Version {
 		return &guest.Error{Code: guest.CodeVersion, Message: fmt.Sprint("this guest speaks version ", guest.Version)}
 	}
 	if subtle.ConstantTimeCompare([]byte(guest.Digest(hello.Secret)), []byte(a.secretDigest)) != 1 {
 		return &guest.Error{Code: guest.CodePermissionDenied, Message: "the secret is not this sandbox's"}
 	}
+	return nil
+}
+
+// admit makes s the one session, which fences the daemon that had the last.
+func (a *agent) admit(hello guest.Hello, s *session) *guest.Error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if hello.Epoch < a.epoch {

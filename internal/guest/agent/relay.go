@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelboxd/kernelboxd/internal/guest"
 	"github.com/kernelboxd/kernelboxd/internal/guest/wire"
 )
 
@@ -19,8 +20,9 @@ const (
 	relayPatience = 10 * time.Second // for PID 1 to listen
 )
 
-// Relay hands its standard input and output to PID 1, and waits until that is
-// done with them: the engine ends the stream when this process ends.
+// Relay passes the daemon's hello to PID 1, hands over its standard input and
+// output, and waits until PID 1 is done with them: the engine ends the stream
+// when this process ends.
 func Relay() error {
 	if err := harden(relayThreads); err != nil {
 		return err
@@ -29,11 +31,14 @@ func Relay() error {
 	if err != nil {
 		return fmt.Errorf("connect to PID 1: %w", err)
 	}
-	if err := handOverStdio(fd); err != nil {
-		return fmt.Errorf("hand the stream to PID 1: %w", err)
+	kind, hello, err := wire.Read(os.Stdin, nil, guest.MaxHello)
+	if err != nil {
+		return fmt.Errorf("read the hello: %w", err)
 	}
-	_, err = io.Copy(io.Discard, pollable(fd))
-	return err
+	// If either fails, PID 1 has refused the hello, and its answer says why.
+	_, _ = unix.Write(fd, wire.Frame(kind, hello))
+	_ = handOverStdio(fd)
+	return pour(os.Stdout, pollable(fd))
 }
 
 // connectToGuest blocks in connect, and so keeps its turn if a cell has filled

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,6 +30,7 @@ func takeStdio(conn *net.UnixConn) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
+	_ = conn.SetDeadline(time.Time{})
 	s := &relayedStdio{in: pollable(fds[0]), out: pollable(fds[1]), relay: conn}
 	go func() {
 		_, _ = io.Copy(io.Discard, conn)
