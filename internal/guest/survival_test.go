@@ -123,6 +123,8 @@ def fill(make):
 
 	t.Run("one large file meets the rlimit", func(t *testing.T) {
 		assert.True(t, s.run(t, `with open("big", "wb") as f: f.write(b"x" * (65 << 20))`).DiskFull)
+		again := `os.remove("big"); open("big", "wb", buffering=0).write(b"x" * (65 << 20))`
+		assert.True(t, s.run(t, again).DiskFull, "it freed as much as it wrote")
 		s.ok(t, `os.remove("big")`)
 	})
 
@@ -130,7 +132,7 @@ def fill(make):
 		roomy := smallLimits
 		roomy.Disk *= 4
 		neighbour := newSandbox(t, roomy)
-		for _, overrun := range []func() bool{
+		for i, overrun := range []func() bool{
 			func() bool { return s.run(t, `with open("big", "wb") as f: f.write(b"x" * (65 << 20))`).DiskFull },
 			func() bool {
 				_, result := s.command(t, guest.Command{Script: "cat /dev/zero >big"})
@@ -141,7 +143,7 @@ def fill(make):
 			_, err := s.Usage(within(t))
 			require.NoError(t, err)
 			neighbour.sh(t, "rm ballast; sync .") // statfs waits for the journal
-			assert.True(t, overrun())
+			assert.True(t, overrun(), "writer %d", i)
 			s.ok(t, `os.remove("big")`)
 		}
 	})

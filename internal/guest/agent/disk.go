@@ -111,7 +111,9 @@ func (d *disk) settle(written int64, stopped bool) (overran bool) {
 	defer d.walking.Unlock()
 	t := scan()
 	used := d.measure(t)
-	overran = used > d.limit && d.baseline >= 0 && (d.baseline <= d.limit || used > d.baseline+growthAllowance)
+	// The baseline alone misses a writer if as much was freed meanwhile, or if another was blamed.
+	grew := d.baseline >= 0 && (d.baseline <= d.limit || used > d.baseline+growthAllowance)
+	overran = used > d.limit && (grew || written > growthAllowance)
 	d.rebase(used, t)
 	return overran || stopped
 }
