@@ -29,6 +29,11 @@ type Config struct {
 	RedisURL     string // empty selects the embedded store
 	Deployment   string
 	APIKey       string // may be empty; OperatorKey gives the key in force
+	TLSCert      string // an absolute path, or empty for plain HTTP
+	TLSKey       string
+
+	Runtime    string
+	Kubernetes Kubernetes
 
 	Timeout      time.Duration
 	MaxTimeout   time.Duration
@@ -42,6 +47,7 @@ type Config struct {
 	MaxOutputChars        int
 	MaxSessions           int // 0 derives it from the machine's memory
 	MaxQueue              int
+	MaxRequests           int
 	MaxCodeBytes          int64
 	MaxUploadBytes        int64
 	MaxStreamBytes        int64
@@ -89,6 +95,8 @@ type Tenant struct {
 	Keys        []string
 	MaxSessions int      // 0 is no quota
 	Profiles    []string // the first is its default; empty allows only DefaultProfile
+	RateLimit   float64  // calls a second; 0 is no limit
+	RateBurst   int      // 0 derives it from RateLimit
 }
 
 // StorePath returns the embedded store's file.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 
@@ -26,6 +27,9 @@ func Load(flags *pflag.FlagSet) (*Config, error) {
 	}
 	if err := c.fitTimeout(given); err != nil {
 		return nil, err
+	}
+	if (c.TLSCert == "") != (c.TLSKey == "") {
+		return nil, errors.New("tls-cert and tls-key must be given together")
 	}
 	if c.DataDir == "" {
 		if c.DataDir, err = defaultDataDir(); err != nil {

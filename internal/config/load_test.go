@@ -60,7 +60,8 @@ func TestDefaults(t *testing.T) {
 		IdleTTL: 30 * time.Minute, Retention: 168 * time.Hour, LeaseTTL: 10 * time.Second, ReapInterval: 30 * time.Second,
 		MaxOutputChars: 10000, MaxQueue: 64, MaxCodeBytes: 1 << 20, MaxUploadBytes: 1 << 30, MaxStreamBytes: 1 << 20,
 		MaxDisplayBytes: 16 << 20, MaxCommandOutputBytes: 8 << 20, LogFormat: "text", LogLevel: "info",
-		CheckpointDelay: 5 * time.Second, MaxCheckpoints: 64, MaxCheckpointBytes: 4 << 30,
+		CheckpointDelay: 5 * time.Second, MaxCheckpoints: 64, MaxCheckpointBytes: 4 << 30, MaxRequests: 4096,
+		Runtime: "docker", Kubernetes: Kubernetes{MemoryRequest: 200 << 20, CPURequest: 0.05, NetworkPolicy: "enforced"},
 		Profiles: map[string]Profile{"default": {
 			Pool:   2,
 			Limits: container.Limits{Memory: 1 << 30, CPUs: 1, PIDs: 256, Disk: 2 << 30},
@@ -89,16 +90,24 @@ func TestEachSettingWorksFromEachSource(t *testing.T) {
 		"listen": ":1", "checkpoint-store": "off", "data-dir": "/d", "ca-bundle": "/d", "redis-url": "redis://h", "volume-option": "a=b",
 		"log-format": "json", "log-level": "warn", "memory": "3g", "disk": "3g", "allow-host": "pypi", "allow-private-host": "h",
 		"advertise-url": "http://h", "allow-origin": "http://h", "pip-index-url": "http://h", "upstream-proxy": "http://h",
+		"tls-cert": "/d", "tls-key": "/d", "runtime": "kubernetes", "kubeconfig": "/d", "kube-node-selector": "a=b",
+		"kube-memory-request": "3g", "kube-network-policy": "unenforced",
 	}
 	for _, d := range topLevel() {
 		t.Run(d.name, func(t *testing.T) {
 			isolate(t)
+			if strings.HasPrefix(d.name, "tls-") { // one is refused without the other
+				t.Setenv("KERNELBOX_TLS_CERT", "/other")
+				t.Setenv("KERNELBOX_TLS_KEY", "/other")
+			}
 			sample, ok := samples[d.name]
 			if !ok {
 				sample = "2000"
 			}
 			want := mustLoad(t, "", "--"+d.name, sample)
 			assert.NotEqual(t, want, mustLoad(t, ""))
+			t.Setenv(d.envName(), "")
+			require.NoError(t, os.Unsetenv(d.envName()))
 			assert.Equal(t, want, mustLoad(t, d.name+": '"+sample+"'"))
 			assert.Equal(t, want, mustLoad(t, strings.ReplaceAll(d.name, "-", "_")+": '"+sample+"'"))
 			t.Setenv(d.envName(), sample)

@@ -27,10 +27,24 @@ func topLevel() []declaration {
 
 var configFile = declaration{name: "config", usage: "read settings, profiles and tenants from this YAML `file`"}
 
-var daemonSettings = []setting[Config]{
+var daemonSettings = slices.Concat(generalSettings, kubernetesSettings)
+
+var generalSettings = []setting[Config]{
 	{
 		declaration{name: "listen", def: DefaultListen, usage: "the `address` to serve on; port 0 picks a free one"},
 		func(c *Config) target { return one(&c.Listen, listenAddress) },
+	},
+	{
+		declaration{name: "tls-cert", path: true, usage: "serve HTTPS with the certificate chain in this PEM `file`"},
+		func(c *Config) target { return one(&c.TLSCert, optional(absolutePath)) },
+	},
+	{
+		declaration{name: "tls-key", path: true, usage: "the PEM `file` of that certificate's key"},
+		func(c *Config) target { return one(&c.TLSKey, optional(absolutePath)) },
+	},
+	{
+		declaration{name: "runtime", def: RuntimeDocker, usage: "the `system` that runs sandboxes: docker or kubernetes"},
+		func(c *Config) target { return one(&c.Runtime, choice(RuntimeDocker, RuntimeKubernetes)) },
 	},
 	{
 		declaration{name: "advertise-url", secret: true, usage: "the `URL` at which other replicas reach this one"},
@@ -95,6 +109,10 @@ var daemonSettings = []setting[Config]{
 	{
 		declaration{name: "max-queue", def: "64", usage: "the `number` of calls that may wait for one session"},
 		func(c *Config) target { return one(&c.MaxQueue, integer(1)) },
+	},
+	{
+		declaration{name: "max-requests", def: "4096", usage: "the `number` of one tenant's calls, streams included, that a replica serves at once"},
+		func(c *Config) target { return one(&c.MaxRequests, integer(1)) },
 	},
 	{
 		declaration{name: "max-output-chars", def: "10000", usage: "the `number` of characters in the text that a model reads"},
@@ -241,5 +259,13 @@ var tenantSettings = []setting[Tenant]{
 	{
 		declaration{name: "profiles", list: true},
 		func(t *Tenant) target { return many(&t.Profiles, identifier) },
+	},
+	{
+		declaration{name: "rate-limit"},
+		func(t *Tenant) target { return one(&t.RateLimit, decimal(0)) },
+	},
+	{
+		declaration{name: "rate-burst"},
+		func(t *Tenant) target { return one(&t.RateBurst, integer(1)) },
 	},
 }
