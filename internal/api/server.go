@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kernelboxd/kernelboxd/internal/metrics"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 )
 
@@ -38,8 +39,9 @@ type Config struct {
 // Server routes requests to the handlers that the interfaces add to it.
 type Server struct {
 	Config
-	mux   *http.ServeMux
-	peers *http.Transport
+	Metrics *metrics.Metrics
+	mux     *http.ServeMux
+	peers   *http.Transport
 
 	closing context.Context
 	close   context.CancelFunc
@@ -51,7 +53,7 @@ type Handler func(w http.ResponseWriter, r *http.Request, caller Caller) error
 
 // NewServer returns a server with no routes.
 func NewServer(config Config) *Server {
-	s := &Server{Config: config, mux: http.NewServeMux(), peers: newPeerTransport()}
+	s := &Server{Config: config, Metrics: metrics.New(), mux: http.NewServeMux(), peers: newPeerTransport()}
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
 }

@@ -17,6 +17,10 @@ func (h handlers) statusRoutes() []route {
 		summary: "Count this daemon's sandboxes; needs the operator's key",
 		reply:   poolReply{},
 	}, {
+		id: "getMetrics", method: http.MethodGet, path: "/metrics", handler: h.metrics,
+		summary: "Read this daemon's metrics in Prometheus's format; needs the operator's key",
+		reply:   media("text/plain"),
+	}, {
 		id: "checkHealth", method: http.MethodGet, path: "/healthz", handler: healthy, public: true,
 		summary: "Check that the daemon is running",
 		reply:   health{},
@@ -43,6 +47,14 @@ func (h handlers) pool(w http.ResponseWriter, _ *http.Request, caller api.Caller
 		reply.Active += profile.Active
 	}
 	return api.WriteJSON(w, reply)
+}
+
+func (h handlers) metrics(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+	if err := caller.RequireOperator(); err != nil {
+		return err
+	}
+	h.Metrics.ServeHTTP(w, r)
+	return nil
 }
 
 type health struct {
