@@ -253,3 +253,15 @@ func TestJupyterClientThatNeverReadsSlowsNobody(t *testing.T) {
 	harness.Eventually(t, "the stalled client is dropped", func() bool { return getKernel(s.Client, id).Connections == 1 })
 	assert.Equal(t, "1", healthy.eval("x"))
 }
+
+// The guest's word of a death races with the closing of the kernel's sockets, and with the end of the last job.
+func TestJupyterClientsHearOfEachDeathBetweenCells(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "--checkpoint-store", "off").Session(t)
+	s.Put(nil)
+	n := openNotebook(t, s)
+	for delay := range 40 {
+		n.begin(fmt.Sprintf("import os, threading; threading.Timer(%d / 1000, os._exit, [1]).start()", delay))
+		n.awaitStatuses("restarting", "starting", "idle")
+	}
+}

@@ -214,8 +214,8 @@ func (s *session) onGuestEvent(event guest.Event) {
 		case s.cell.ended <- *event.Ended:
 		default:
 		}
-	case event.Exit != nil && s.queue.running == nil && len(s.viewers) > 0:
-		s.warmUpLocked() // a notebook must learn of the death now, not at its next cell
+	case event.Exit != nil && len(s.viewers) > 0 && s.record.Sandbox != nil && s.record.Sandbox.KernelRun == event.Exit.Run:
+		s.startKernelLocked(event.Exit.Run) // a notebook must learn of the death now, not at its next cell
 	}
 }
 

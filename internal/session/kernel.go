@@ -198,14 +198,23 @@ func withKernelRun(sandbox *store.Sandbox, run string) *store.Sandbox {
 
 // warmUpLocked starts a new kernel ahead of the call that will need it.
 func (s *session) warmUpLocked() {
-	if len(s.queue.waiting) > 0 {
-		return
+	if len(s.queue.waiting) == 0 {
+		s.startKernelLocked("")
 	}
+}
+
+// startKernelLocked queues a job that leaves the session with a kernel. deadRun,
+// if set, is one that has exited, though its connection may not show that yet.
+func (s *session) startKernelLocked(deadRun string) {
 	j := s.newJob(func(j *job) error {
 		box, err := s.existing(j.ctx)
-		if err == nil {
-			_, err = s.kernelOf(j.ctx, box)
+		if err != nil {
+			return err
 		}
+		if sandbox := s.snapshot().Sandbox; deadRun != "" && sandbox != nil && sandbox.KernelRun == deadRun {
+			box.setKernel(nil)
+		}
+		_, err = s.kernelOf(j.ctx, box)
 		return err
 	})
 	j.warmsUp = true
