@@ -3,8 +3,8 @@
 # in network, mount and process namespaces of its own.
 #
 #   cluster.sh up             start it, unless it runs
-#   cluster.sh load IMAGE...  copy images from the Docker engine into it
-#   cluster.sh exec CMD...    run a command on its network, with kubectl and helm
+#   cluster.sh load IMAGE...  copy images from the Docker engine into it, unless it has them
+#   cluster.sh exec CMD...    run a command on its network, with kubectl, helm and ctr
 #   cluster.sh down           stop it and remove all that it made
 #
 # CLUSTER_DIR holds its state and logs; the default is .cache/cluster.
@@ -77,9 +77,20 @@ up() {
 	await kube-controller-manager on_network kubectl get serviceaccount default
 }
 
+# containerd lists an image under both its name and its id, and a name may have moved.
+is_loaded() {
+	containerd_ctl images list | awk -v name="$1" -v id="$(docker image inspect --format '{{.Id}}' "$1")" '
+		$1 == name || $1 == "docker.io/" name || $1 == "docker.io/library/" name { named = $3 }
+		$1 == id { identified = $3 }
+		END { exit !(named && named == identified) }'
+}
+
 load() {
 	require_up
-	docker save "$@" | containerd_ctl images import - >/dev/null
+	local image
+	for image; do
+		is_loaded "$image" || docker save "$image" | containerd_ctl images import - >/dev/null
+	done
 }
 
 down() {
@@ -114,6 +125,7 @@ exec:*)
 	require_up
 	# No proxy can be reached from that network.
 	unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
+	export CONTAINERD_ADDRESS=/proc/$node/root/run/containerd/containerd.sock CONTAINERD_NAMESPACE=k8s.io
 	exec nsenter --target "$node" --net "${@:2}"
 	;;
 *) die "usage: $0 up | load IMAGE... | exec CMD... | down" ;;

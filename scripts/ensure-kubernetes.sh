@@ -4,7 +4,7 @@
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-PACKAGES=(kubernetes-{server,node,client}=1.34 etcd kubernetes-helm docker-compose)
+PACKAGES=(kubernetes-{server,node,client}"=1.34" etcd kubernetes-helm docker-compose)
 PREFIX=$CACHE/kubernetes
 
 lock kubernetes
