@@ -15,6 +15,7 @@ STATE=$(realpath -m "${CLUSTER_DIR:-$CACHE/cluster}")
 CGROUP=kernelboxd-cluster-$(cksum <<<"$STATE" | cut -d' ' -f1)
 NODE=$ROOT/scripts/cluster/node.sh
 PAUSE=kernelboxd-pause:local
+SOCKET=/run/containerd/containerd.sock
 export CLUSTER_DIR=$STATE CLUSTER_NODE_IP=10.87.0.1 KUBECONFIG=$STATE/kubeconfig
 PATH=$STATE/bin:$PATH:/usr/sbin:/sbin
 
@@ -50,7 +51,7 @@ await() {
 }
 
 on_network() { nsenter --target "$node" --net "$@"; }
-containerd_ctl() { nsenter --target "$node" --net --mount --pid ctr --namespace k8s.io "$@"; }
+containerd_ctl() { nsenter --target "$node" --net --mount --pid ctr --address $SOCKET --namespace k8s.io "$@"; }
 
 start() {
 	install
@@ -125,7 +126,7 @@ exec:*)
 	require_up
 	# No proxy can be reached from that network.
 	unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
-	export CONTAINERD_ADDRESS=/proc/$node/root/run/containerd/containerd.sock CONTAINERD_NAMESPACE=k8s.io
+	export CONTAINERD_ADDRESS=/proc/$node/root$SOCKET CONTAINERD_NAMESPACE=k8s.io
 	exec nsenter --target "$node" --net "${@:2}"
 	;;
 *) die "usage: $0 up | load IMAGE... | exec CMD... | down" ;;
