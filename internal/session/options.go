@@ -45,6 +45,8 @@ type Options struct {
 	Labels  map[string]string
 	TTL     time.Duration
 	IdleTTL time.Duration
+
+	term *store.Term
 }
 
 // Validate checks the options' sizes and forms.
@@ -110,6 +112,9 @@ func (o Options) applyTo(record *store.Record) {
 	}
 	if o.Labels != nil {
 		record.Labels = o.Labels
+	}
+	if o.term != nil {
+		record.Term = o.term
 	}
 	if o.IdleTTL != 0 {
 		record.IdleTTL = o.IdleTTL
