@@ -14,6 +14,7 @@ import (
 	"github.com/kernelboxd/kernelboxd/container/docker"
 	"github.com/kernelboxd/kernelboxd/format"
 	"github.com/kernelboxd/kernelboxd/internal/api"
+	"github.com/kernelboxd/kernelboxd/internal/api/e2b"
 	"github.com/kernelboxd/kernelboxd/internal/api/jupyter"
 	"github.com/kernelboxd/kernelboxd/internal/api/mcp"
 	"github.com/kernelboxd/kernelboxd/internal/api/rest"
@@ -141,6 +142,7 @@ func newServer(options *Options, sessions *session.Manager) *api.Server {
 	rest.Register(server)
 	jupyter.Register(server)
 	mcp.Register(server)
+	e2b.Register(server)
 	web.Register(server)
 	return server
 }

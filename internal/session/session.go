@@ -23,6 +23,7 @@ type session struct {
 	life    lock
 	saving  lock
 	write   lock
+	term    termState
 	pins    int // guarded by the manager's mu
 
 	mu       sync.Mutex  // guards the rest; never held during I/O; taken before the manager's
@@ -54,6 +55,7 @@ type session struct {
 type Handle struct {
 	session *session
 	tenant  Tenant
+	secret  string // set by EnterTerm
 }
 
 // Open makes this replica the owner of a thread, or returns a [*RemoteError].
@@ -100,6 +102,7 @@ func (m *Manager) newSession(key store.Key) *session {
 		life:    newLock(),
 		saving:  newLock(),
 		write:   newLock(),
+		term:    newTermState(),
 	}
 	s.ctx, s.cancel = context.WithCancelCause(m.ctx)
 	return s

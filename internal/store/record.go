@@ -29,6 +29,7 @@ type Record struct {
 	Notice     *Notice           `json:"notice,omitempty"`     // what the model has yet to be told
 	Hibernated bool              `json:"hibernated,omitempty"` // its state is in Saved.Head alone
 	Saved      Saved             `json:"saved,omitzero"`
+	Term       *Term             `json:"term,omitempty"`
 }
 
 // Sandbox is recorded before it is made, so that none is ever unaccounted for.
