@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -135,7 +136,7 @@ func (c *Config) loadTenants(sections []section) error {
 		names[t.Name] = true
 		for i, key := range t.Keys {
 			if owner, taken := owners[key]; taken {
-				return fmt.Errorf("%s: key %d is already a key of %s", s.values["keys"].origin, i+1, owner)
+				return fmt.Errorf("%s: key %d is already a key of %s", cmp.Or(s.values["keys"].origin, s.values["keys-file"].origin), i+1, owner)
 			}
 			owners[key] = fmt.Sprintf("the tenant %q", t.Name)
 		}
