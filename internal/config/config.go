@@ -92,7 +92,8 @@ type Profile struct {
 // Tenant is a group of keys that share sessions.
 type Tenant struct {
 	Name        string
-	Keys        []string
+	Keys        []string // those in KeysFile too
+	KeysFile    string
 	MaxSessions int      // 0 is no quota
 	Profiles    []string // the first is its default; empty allows only DefaultProfile
 	RateLimit   float64  // calls a second; 0 is no limit

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 const keyFileName = "api-key"
@@ -79,6 +80,26 @@ func readKey(path string) (string, error) {
 		return "", fmt.Errorf("the key in %s %w; remove the file to have a new one generated", path, err)
 	}
 	return key, nil
+}
+
+// readKeys reads a file with a key on each line.
+func readKeys(path string) ([]string, error) {
+	data, err := readAtMost(path, mib)
+	if err != nil {
+		return nil, err
+	}
+	var keys []string
+	for i, line := range strings.Split(string(data), "\n") {
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		key, err := apiKey(line)
+		if err != nil {
+			return nil, fmt.Errorf("line %d of %s %w", i+1, path, err)
+		}
+		keys = append(keys, key)
+	}
+	return keys, nil
 }
 
 // generateKey links a finished file into place, so that no reader sees part of

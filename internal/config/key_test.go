@@ -79,3 +79,19 @@ func TestLocalKeyLooksWhereTheDaemonWrites(t *testing.T) {
 		assert.Equal(t, want, got, variable)
 	}
 }
+
+func TestTenantsKeysComeFromAFileToo(t *testing.T) {
+	isolate(t)
+	tenant := func(path string) string { return "tenants: {acme: {keys: [one], keys-file: " + path + "}}" }
+	c := mustLoad(t, tenant(writeFile(t, "two\r\n\nthree\n")))
+	assert.Equal(t, []string{"one", "two", "three"}, c.Tenants[0].Keys)
+
+	for path, want := range map[string]string{
+		writeFile(t, "two\nhidden words\n"): "tenants.acme.keys-file: line 2 of ",
+		"/no/such/file":                     "no such file",
+	} {
+		_, err := Load(parseFlags(t, "--config", writeFile(t, tenant(path))))
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "hidden")
+	}
+}

@@ -150,13 +150,20 @@ func (c *Config) loadTenant(s section) (Tenant, error) {
 	if _, err := apply(&t, tenantSettings, s.values); err != nil {
 		return Tenant{}, err
 	}
+	if t.KeysFile != "" {
+		keys, err := readKeys(t.KeysFile)
+		if err != nil {
+			return Tenant{}, fmt.Errorf("%s: %w", s.values["keys-file"].origin, err)
+		}
+		t.Keys = append(t.Keys, keys...)
+	}
 	switch {
 	case t.Name == "":
 		return Tenant{}, fmt.Errorf("%s: needs a name", s.origin)
 	case t.Name == OperatorTenant:
 		return Tenant{}, fmt.Errorf("%s: the name %q is reserved for the operator's key", s.origin, t.Name)
 	case len(t.Keys) == 0:
-		return Tenant{}, fmt.Errorf("%s: needs at least one key, under keys", s.origin)
+		return Tenant{}, fmt.Errorf("%s: needs at least one key, under keys or in its keys-file", s.origin)
 	}
 	for _, name := range t.Profiles {
 		if _, ok := c.Profiles[name]; !ok {

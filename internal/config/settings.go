@@ -253,6 +253,10 @@ var tenantSettings = []setting[Tenant]{
 		func(t *Tenant) target { return many(&t.Keys, apiKey) },
 	},
 	{
+		declaration{name: "keys-file", path: true},
+		func(t *Tenant) target { return one(&t.KeysFile, optional(absolutePath)) },
+	},
+	{
 		declaration{name: "max-sessions"},
 		func(t *Tenant) target { return one(&t.MaxSessions, integer(0)) },
 	},
