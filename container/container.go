@@ -18,6 +18,8 @@ var (
 	ErrGone = errors.New("the sandbox is gone")
 	// ErrStopped means that the sandbox exists and is not running.
 	ErrStopped = errors.New("the sandbox is not running")
+	// ErrOutOfMemory comes with ErrStopped, if the memory limit was the cause.
+	ErrOutOfMemory = errors.New("it ran out of memory")
 )
 
 // Limits bound what one sandbox may use.
@@ -42,6 +44,7 @@ type Spec struct {
 	Image     string
 	Limits    Limits
 	Isolation string   // an OCI runtime such as "runsc"; empty is the engine's default
+	Secret    string   // admits a daemon; a runtime never puts it in the sandbox
 	GuestArgs []string // arguments of PID 1; a cell can read them
 }
 

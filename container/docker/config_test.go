@@ -79,7 +79,7 @@ func TestBadNamesAndLimitsAreRefused(t *testing.T) {
 
 	r := newRuntime(t, Options{})
 	for _, id := range []string{"", "AB", "../01", "01-home"} {
-		_, err := r.Dial(t.Context(), id)
+		_, err := r.Dial(t.Context(), id, "")
 		assert.ErrorContains(t, err, "sandbox id")
 		assert.ErrorContains(t, r.Remove(t.Context(), id), "sandbox id")
 		assert.ErrorContains(t, r.Create(t.Context(), newSpec(t, id)), "sandbox id")

@@ -15,11 +15,12 @@ import (
 )
 
 // Dial opens a byte stream to the sandbox's guest. The context bounds only the
-// dial, and closing the stream ends any Read or Write in progress.
+// dial, and closing the stream ends any Read or Write in progress. The engine
+// vouches for the stream, so the secret is not needed.
 //
 // It returns [container.ErrStopped] if [Runtime.Revive] can bring the sandbox
 // back, and [container.ErrGone] if nothing can.
-func (r *Runtime) Dial(ctx context.Context, id string) (io.ReadWriteCloser, error) {
+func (r *Runtime) Dial(ctx context.Context, id, _ string) (io.ReadWriteCloser, error) {
 	if err := checkID(id); err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func TestRemoteEngineThatComesAndGoes(t *testing.T) {
 	r, ctx := runtimeAt(t, address, direct.opts.Deployment), t.Context()
 
 	requireUnavailable := func() {
-		_, dial := r.Dial(ctx, spec.ID)
+		_, dial := r.Dial(ctx, spec.ID, "")
 		_, list := r.List(ctx)
 		_, usage := r.DiskUsage(ctx)
 		_, engine := r.Engine(ctx)
@@ -68,7 +68,7 @@ func TestDialGivesUpOnAnEngineThatStallsInTheAttach(t *testing.T) {
 	defer engine.Close()
 	defer close(release)
 
-	_, err := runtimeAt(t, engine.Listener.Addr().String(), "test").Dial(ctx, "01")
+	_, err := runtimeAt(t, engine.Listener.Addr().String(), "test").Dial(ctx, "01", "")
 	assert.ErrorIs(t, err, context.Canceled)
 	assert.NotErrorIs(t, err, container.ErrUnavailable)
 }

@@ -85,7 +85,7 @@ func startSandbox(t *testing.T) (*Runtime, container.Spec) {
 // run returns what a script printed in the sandbox.
 func run(t *testing.T, r *Runtime, id, script string) string {
 	t.Helper()
-	conn, err := r.Dial(t.Context(), id)
+	conn, err := r.Dial(t.Context(), id, "")
 	require.NoError(t, err)
 	defer conn.Close()
 	_, err = fmt.Fprintf(conn, "exec 2>&1; cd /workspace\n{\n%s\n} </dev/null; exit\n", script)

@@ -35,7 +35,7 @@ func TestReviveKeepsFilesAndEndsProcesses(t *testing.T) {
 			run(t, r, spec.ID, "sleep 999 &>/dev/null &")
 			if enter != nil {
 				require.NoError(t, enter())
-				_, err := r.Dial(ctx, spec.ID)
+				_, err := r.Dial(ctx, spec.ID, "")
 				assert.ErrorIs(t, err, container.ErrStopped)
 			}
 			infos := list(t, r)
@@ -69,7 +69,7 @@ func TestSandboxWithoutAllItsFilesIsGone(t *testing.T) {
 	require.NoError(t, r.removeContainer(t.Context(), spec.ID))
 	require.NoError(t, r.engine.VolumeRemove(t.Context(), r.volumeName(spec.ID, "home"), false))
 
-	_, err := r.Dial(t.Context(), spec.ID)
+	_, err := r.Dial(t.Context(), spec.ID, "")
 	assert.ErrorIs(t, err, container.ErrGone)
 	assert.ErrorIs(t, r.Revive(t.Context(), spec), container.ErrGone)
 	assert.Len(t, list(t, r), 1, "the rest must stay visible to whoever cleans up")
@@ -84,7 +84,7 @@ func TestRacingRemovesAllSucceedAndSpareOtherDeployments(t *testing.T) {
 	for range 4 {
 		wg.Go(func() {
 			assert.NoError(t, r.Remove(t.Context(), spec.ID))
-			_, err := r.Dial(t.Context(), spec.ID)
+			_, err := r.Dial(t.Context(), spec.ID, "")
 			assert.ErrorIs(t, err, container.ErrGone)
 		})
 	}

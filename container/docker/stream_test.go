@@ -17,7 +17,7 @@ import (
 func TestStreamCarriesBytesBeyondItsContextUntilClosed(t *testing.T) {
 	r, spec := startSandbox(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	conn, err := r.Dial(ctx, spec.ID)
+	conn, err := r.Dial(ctx, spec.ID, "")
 	cancel()
 	require.NoError(t, err)
 

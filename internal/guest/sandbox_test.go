@@ -62,7 +62,7 @@ func newSandbox(t testing.TB, limits container.Limits) *sandbox {
 }
 
 func (s *sandbox) dial(t testing.TB, opts guest.Options) (*guest.Client, error) {
-	stream, err := s.runtime.Dial(within(t), s.id)
+	stream, err := s.runtime.Dial(within(t), s.id, secret)
 	if err != nil {
 		return nil, err
 	}

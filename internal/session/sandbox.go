@@ -70,6 +70,7 @@ func (m *Manager) spec(ctx context.Context, plan *store.Sandbox) (container.Spec
 		Image:     plan.Image,
 		Limits:    plan.Limits,
 		Isolation: plan.Isolation,
+		Secret:    plan.Secret,
 		GuestArgs: guest.Args(plan.Secret, plan.Limits),
 	}, err
 }
@@ -101,7 +102,7 @@ func (m *Manager) boot(ctx context.Context, plan *store.Sandbox, profile *Profil
 func (m *Manager) dial(ctx context.Context, plan *store.Sandbox, profile string, epoch int64) (*sandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
 	defer cancel()
-	stream, err := m.config.Runtime.Dial(ctx, plan.ID)
+	stream, err := m.config.Runtime.Dial(ctx, plan.ID, plan.Secret)
 	if err != nil {
 		return nil, err
 	}
