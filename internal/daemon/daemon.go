@@ -10,8 +10,6 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/kernelboxd/kernelboxd/container"
-	"github.com/kernelboxd/kernelboxd/container/docker"
 	"github.com/kernelboxd/kernelboxd/format"
 	"github.com/kernelboxd/kernelboxd/internal/api"
 	"github.com/kernelboxd/kernelboxd/internal/api/e2b"
@@ -38,8 +36,7 @@ type Options struct {
 type Daemon struct {
 	server   *api.Server
 	sessions *session.Manager
-	runtime  *docker.Runtime
-	images   *imageSource
+	runtime  sandboxRuntime
 }
 
 // New builds any missing image first, so that no caller waits for one. It needs
@@ -62,7 +59,7 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 		return nil, err
 	}
 	d := &Daemon{}
-	if d.runtime, err = docker.New(docker.Options{Deployment: cfg.Deployment, VolumeDriver: cfg.VolumeDriver, VolumeOptions: cfg.VolumeOptions}); err != nil {
+	if d.runtime, err = newRuntime(&options); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -70,14 +67,11 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 			_ = d.runtime.Close()
 		}
 	}()
-	d.images = &imageSource{runtime: d.runtime, progress: options.Progress}
 	profiles, err := d.profiles(cfg)
 	if err != nil {
 		return nil, err
 	}
-	if err := buildImages(ctx, profiles); errors.Is(err, container.ErrUnavailable) {
-		log.Warn(`the Docker engine is not answering; calls get 503 until it does. "kernelboxd doctor" says how to mend it`, "err", err)
-	} else if err != nil {
+	if err := d.runtime.prepare(ctx, profiles); err != nil {
 		return nil, err
 	}
 
@@ -95,7 +89,7 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 		MaxCheckpointBytes: cfg.MaxCheckpointBytes,
 
 		OutputLimits: format.Limits{Stream: int(cfg.MaxStreamBytes), Displays: int(cfg.MaxDisplayBytes)},
-		MaxSessions:  d.maxSessions(ctx, cfg, log),
+		MaxSessions:  d.maxSessions(ctx, cfg),
 		MaxQueue:     cfg.MaxQueue,
 		QueueTimeout: cfg.QueueTimeout,
 		MaxTimeout:   cfg.MaxTimeout,

@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"net"
 	"net/url"
@@ -16,22 +15,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/api"
 	"github.com/kernelboxd/kernelboxd/internal/config"
 	"github.com/kernelboxd/kernelboxd/internal/egress"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 	"github.com/kernelboxd/kernelboxd/internal/store"
-)
-
-const (
-	// typicalSandboxMemory is about twice what an idle sandbox holds with pandas
-	// and matplotlib imported. Few ever come near their limit.
-	typicalSandboxMemory = 200 << 20
-	// blindMaxSessions is for when the engine cannot be asked about its memory.
-	blindMaxSessions  = 32
-	engineInfoTimeout = 10 * time.Second
 )
 
 func callersByKey(cfg *config.Config) (map[string]api.Caller, error) {
@@ -92,16 +81,9 @@ func replicaAt(cfg *config.Config, address net.Addr) store.Replica {
 	return store.Replica{ID: hex.EncodeToString(digest[:8]), URL: advertised}
 }
 
-func (d *Daemon) maxSessions(ctx context.Context, cfg *config.Config, log *slog.Logger) int {
+func (d *Daemon) maxSessions(ctx context.Context, cfg *config.Config) int {
 	if cfg.MaxSessions > 0 {
 		return cfg.MaxSessions
 	}
-	ctx, cancel := context.WithTimeout(ctx, engineInfoTimeout)
-	defer cancel()
-	engine, err := d.runtime.Engine(ctx)
-	if err != nil {
-		log.Warn("the engine's memory is unknown; set --max-sessions to choose another limit", "max_sessions", blindMaxSessions)
-		return blindMaxSessions
-	}
-	return max(1, int(engine.Memory/typicalSandboxMemory))
+	return d.runtime.capacity(ctx)
 }

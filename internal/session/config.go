@@ -28,7 +28,7 @@ import (
 type Runtime interface {
 	Ping(ctx context.Context) error
 	Create(ctx context.Context, spec container.Spec) error
-	Dial(ctx context.Context, id string) (io.ReadWriteCloser, error)
+	Dial(ctx context.Context, id, secret string) (io.ReadWriteCloser, error)
 	Revive(ctx context.Context, spec container.Spec) error // keeps the files
 	Remove(ctx context.Context, id string) error           // nil if already gone
 	List(ctx context.Context) ([]container.Info, error)
