@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -55,10 +55,10 @@ func serve(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	log := newLogger(cfg, cmd)
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	logger := newLogger(cfg, cmd)
+	listener, certificate, err := listen(ctx, cfg, logger)
 	if err != nil {
-		return fmt.Errorf("%w; is a daemon running already? --listen chooses another address", err)
+		return err
 	}
 	defer listener.Close()
 	sessions, err := openStore(cfg)
@@ -67,24 +67,25 @@ func serve(cmd *cobra.Command) (err error) {
 	}
 	defer func() { err = errors.Join(err, sessions.Close()) }()
 	d, err := daemon.New(ctx, daemon.Options{
-		Config: cfg, Store: sessions, Address: listener.Addr(), Version: buildVersion(), Log: log, Progress: cmd.ErrOrStderr(),
+		Config: cfg, Store: sessions, Address: listener.Addr(), Certificate: certificate,
+		Version: buildVersion(), Log: logger, Progress: cmd.ErrOrStderr(),
 	})
 	if err != nil {
 		return err
 	}
 
-	server := &http.Server{Handler: d, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn)}
+	server := &http.Server{Handler: d, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: log.New(serverLog{logger}, "", 0)}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	fmt.Fprintf(cmd.OutOrStdout(), "kernelboxd is listening on http://%s\n", listener.Addr())
+	fmt.Fprintf(cmd.OutOrStdout(), "kernelboxd is listening on %s://%s\n", daemon.Scheme(cfg), listener.Addr())
 	for {
 		select {
 		case <-hangUps:
-			reload(cmd, d, log)
+			reload(cmd, d, logger)
 		case err := <-failed:
 			return errors.Join(err, d.Close())
 		case <-ctx.Done():
-			log.Info("draining; sessions stay alive for the next daemon", "timeout", cfg.DrainTimeout)
+			logger.Info("draining; sessions stay alive for the next daemon", "timeout", cfg.DrainTimeout)
 			return shutDown(context.WithoutCancel(ctx), server, d, cfg.DrainTimeout)
 		}
 	}

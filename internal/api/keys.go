@@ -1,9 +1,12 @@
 package api
 
 import (
+	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/hex"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/kernelboxd/kernelboxd/internal/session"
@@ -13,21 +16,66 @@ import (
 type Caller struct {
 	session.Tenant
 	Operator bool
+	Rate     Rate
 }
 
 // Keyring maps keys to callers. The zero Keyring admits nobody.
 type Keyring struct {
 	// By digest, so that the time of a look-up says nothing about any key.
 	callers atomic.Pointer[map[[sha256.Size]byte]Caller]
+	proof   atomic.Pointer[string]
+
+	mu         sync.Mutex
+	allowances map[string]*allowance // by tenant
 }
 
-// Set replaces all the keys.
+// Set replaces all the keys and rates. What a tenant has used stays used.
 func (k *Keyring) Set(byKey map[string]Caller) {
 	callers := make(map[[sha256.Size]byte]Caller, len(byKey))
 	for key, caller := range byKey {
 		callers[sha256.Sum256([]byte(key))] = caller
+		k.allowanceOf(caller.Name).setRate(caller.Rate)
+		if caller.Operator {
+			mac := hmac.New(sha256.New, []byte(key))
+			mac.Write([]byte(peerHeader))
+			k.proof.Store(new(hex.EncodeToString(mac.Sum(nil))))
+		}
 	}
 	k.callers.Store(&callers)
+}
+
+// peerProof is made from the operator's key, which replicas share and no tenant knows.
+func (k *Keyring) peerProof() string {
+	if proof := k.proof.Load(); proof != nil {
+		return *proof
+	}
+	return ""
+}
+
+func (k *Keyring) provesPeer(proof string) bool {
+	return proof != "" && hmac.Equal([]byte(proof), []byte(k.peerProof()))
+}
+
+func (k *Keyring) allowanceOf(tenant string) *allowance {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.allowances == nil {
+		k.allowances = map[string]*allowance{}
+	}
+	if k.allowances[tenant] == nil {
+		k.allowances[tenant] = &allowance{}
+	}
+	return k.allowances[tenant]
+}
+
+func (k *Keyring) openRequests() map[string]int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	open := make(map[string]int, len(k.allowances))
+	for tenant, allowance := range k.allowances {
+		open[tenant] = allowance.usual.inUse()
+	}
+	return open
 }
 
 // Identify returns the key's owner, or a [*Problem].

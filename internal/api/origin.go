@@ -18,7 +18,7 @@ func (s *Server) AdmitOrigin(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Add("Vary", "Origin")
 	if slices.Contains(s.Origins, strings.ToLower(origin)) {
 		w.Header().Set("Access-Control-Allow-Origin", origin)
-		w.Header().Set("Access-Control-Expose-Headers", "Location, Retry-After")
+		w.Header().Set("Access-Control-Expose-Headers", "Location, Retry-After, "+RequestIDHeader)
 		return nil
 	}
 	if page, err := url.Parse(origin); err == nil && page.Host != "" && strings.EqualFold(page.Host, r.Host) {

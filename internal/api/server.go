@@ -1,9 +1,10 @@
-// Package api is what the daemon's HTTP interfaces share: keys, errors, request
-// bodies, event streams, and forwarding to the replica that owns a session. Each
+// Package api is what the daemon's HTTP interfaces share: keys, limits, errors,
+// the access log, request bodies, event streams, and forwarding between replicas. Each
 // subpackage is one interface, and only decodes, calls package session and encodes.
 package api
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kernelboxd/kernelboxd/internal/certs"
 	"github.com/kernelboxd/kernelboxd/internal/metrics"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 )
@@ -23,6 +25,7 @@ type Limits struct {
 	CodeBytes          int64
 	UploadBytes        int64
 	CommandOutputBytes int64
+	Requests           int // one tenant's that are open at once; 0 is no limit
 }
 
 // Config is what a [Server] is made from.
@@ -32,6 +35,8 @@ type Config struct {
 	Limits   Limits
 	LeaseTTL time.Duration // how long a dead replica can seem alive
 	Origins  []string      // that browsers may call from, besides the daemon's own
+	Trust    certs.Trust   // in other replicas
+	Metrics  *metrics.Metrics
 	Version  string
 	Log      *slog.Logger
 }
@@ -39,9 +44,8 @@ type Config struct {
 // Server routes requests to the handlers that the interfaces add to it.
 type Server struct {
 	Config
-	Metrics *metrics.Metrics
-	mux     *http.ServeMux
-	peers   *http.Transport
+	mux   *http.ServeMux
+	peers *http.Transport
 
 	closing context.Context
 	close   context.CancelFunc
@@ -53,7 +57,8 @@ type Handler func(w http.ResponseWriter, r *http.Request, caller Caller) error
 
 // NewServer returns a server with no routes.
 func NewServer(config Config) *Server {
-	s := &Server{Config: config, Metrics: metrics.New(), mux: http.NewServeMux(), peers: newPeerTransport()}
+	s := &Server{Config: config, mux: http.NewServeMux(), peers: newPeerTransport(config.Trust)}
+	s.Metrics.WatchRequests(s.Keys.openRequests)
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
 }
@@ -68,19 +73,31 @@ func (s *Server) Close() {
 }
 
 // Handle adds a route that needs a key in the Authorization header.
-func (s *Server) Handle(pattern string, handler Handler) {
+func (s *Server) Handle(pattern string, handler Handler) { s.handleKeyed(pattern, s.Admit, handler) }
+
+// HandleUrgent is [Server.Handle] for a route that must work when its caller is at a limit.
+func (s *Server) HandleUrgent(pattern string, handler Handler) {
+	s.handleKeyed(pattern, s.AdmitUrgent, handler)
+}
+
+func (s *Server) handleKeyed(pattern string, admit func(*http.Request, Caller) error, handler Handler) {
 	s.HandlePublic(pattern, func(w http.ResponseWriter, r *http.Request) error {
 		caller, err := s.Keys.Identify(HeaderKey(r))
 		if err != nil {
+			return err
+		}
+		if err := admit(r, caller); err != nil {
 			return err
 		}
 		return handler(w, r, caller)
 	})
 }
 
-// HandlePublic adds a route that needs no key, or finds its own.
+// HandlePublic adds a route that needs no key, or finds its own and then calls [Server.Admit].
 func (s *Server) HandlePublic(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		c := callOf(r)
+		c.note(func() { c.route = cmp.Or(c.route, pattern) })
 		if err := handler(w, r); err != nil {
 			s.ProblemOf(r, err).Write(w)
 		}
@@ -88,8 +105,14 @@ func (s *Server) HandlePublic(pattern string, handler func(http.ResponseWriter, 
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	r = withOpaqueThread(r)
+	if r.Context().Value(callKey{}) == nil {
+		s.serveCall(w, r)
+		return
+	}
+	s.route(w, withOpaqueThread(r))
+}
+
+func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	if fallback, pattern := s.mux.Handler(r); pattern == "" {
 		noRoute(w, r, fallback)
 		return

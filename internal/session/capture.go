@@ -29,6 +29,7 @@ type capture struct {
 	record store.Record // as it was when the state was fixed
 	edits  int
 	kind   string
+	began  time.Time
 	draft  *checkpoint.Draft
 	meta   checkpointMeta
 
@@ -61,7 +62,7 @@ func (s *session) beginCapture(ctx context.Context, kind string) (*capture, erro
 	if err := s.saving.acquire(ctx); err != nil {
 		return nil, err
 	}
-	c := &capture{session: s, kind: kind, variablesDone: make(chan struct{})}
+	c := &capture{session: s, kind: kind, began: time.Now(), variablesDone: make(chan struct{})}
 	c.ctx, c.cancel = context.WithTimeout(s.ctx, saveTimeout)
 	defer context.AfterFunc(ctx, c.cancel)()
 	s.mu.Lock()
@@ -141,6 +142,7 @@ func (c *capture) finish() (*source, error) {
 	if err := c.publish(entry); err != nil {
 		return nil, c.end(err)
 	}
+	c.manager.config.Observer.CheckpointStored(manifest.Bytes, manifest.StoredBytes)
 	c.emit(Event{Type: EventCheckpointed, Execution: entry.Execution, Detail: entry.ID})
 	return &source{Checkpoint: entry, checkpointMeta: c.meta, manifest: manifest}, c.end(nil)
 }
@@ -179,14 +181,16 @@ func (c *capture) end(err error) error {
 	failed := err != nil && !errors.Is(c.ctx.Err(), context.Canceled) || isAny(err, checkpoint.ErrTooLarge, checkpoint.ErrFull, checkpoint.ErrUnavailable)
 	c.cancel()
 	c.draft.Discard()
+	outcome := "cancelled"
 	s.mu.Lock()
 	s.stopSaving = nil
 	if failed {
-		s.saveFailedAt = time.Now()
+		s.saveFailedAt, outcome = time.Now(), "failed"
 	} else if err == nil {
-		s.saveFailedAt = time.Time{}
+		s.saveFailedAt, outcome = time.Time{}, "ok"
 	}
 	s.mu.Unlock()
+	s.manager.config.Observer.CheckpointEnded(c.kind, outcome, time.Since(c.began))
 	s.saving.release()
 	if errors.Is(err, checkpoint.ErrTooLarge) {
 		err = fmt.Errorf("%w: the limit is %s. Delete variables or files, or raise --max-checkpoint-bytes",

@@ -67,6 +67,10 @@ func (l *eventLog) tenantLocked(name string) *tenantEvents {
 func (l *eventLog) id(count int) string { return l.origin + "-" + strconv.Itoa(count) }
 
 func (s *session) emit(event Event) {
+	// Only a hibernation that was forced on the session has a cause.
+	if event.Type == EventKernelLost || event.Type == EventExpired || event.Type == EventHibernated && event.Detail != "" {
+		s.manager.config.Observer.KernelDied(deathOf(event.Detail))
+	}
 	l := s.manager.events
 	l.mu.Lock()
 	defer l.mu.Unlock()

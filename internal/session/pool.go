@@ -3,9 +3,11 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -46,6 +48,7 @@ func (p *pool) take(ctx context.Context, profile *Profile, env map[string]string
 			return nil, err
 		}
 		if s.setEnv(ctx, env) == nil {
+			m.config.Observer.PoolAsked(profile.Name, true)
 			return s, nil
 		}
 		p.destroy(s)
@@ -57,12 +60,20 @@ func (p *pool) take(ctx context.Context, profile *Profile, env map[string]string
 	if err := reserve(plan); err != nil {
 		return nil, err
 	}
-	if err := m.boots.acquire(ctx); err != nil {
+	m.config.Observer.PoolAsked(profile.Name, false)
+	if err := m.awaitBootSlot(ctx); err != nil {
 		return nil, err
 	}
 	defer m.boots.release()
 	s := &spare{plan: plan, profile: profile}
 	return s, p.boot(ctx, s, env)
+}
+
+func (m *Manager) awaitBootSlot(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, m.config.QueueTimeout,
+		fmt.Errorf("%w: other sandboxes have been starting for %s. Try again", ErrQueueTimeout, m.config.QueueTimeout))
+	defer cancel()
+	return m.boots.acquire(ctx)
 }
 
 func (s *spare) setEnv(ctx context.Context, env map[string]string) error {
@@ -80,7 +91,12 @@ func (p *pool) boot(ctx context.Context, s *spare, env map[string]string) (err e
 	p.mu.Lock()
 	p.held[s.plan.ID] = struct{}{}
 	p.mu.Unlock()
-	if s.box, err = p.manager.boot(ctx, &s.plan, s.profile, env); err != nil {
+	began := time.Now()
+	s.box, err = p.manager.boot(ctx, &s.plan, s.profile, env)
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		p.manager.config.Observer.SandboxBooted(s.profile.Name, time.Since(began), err)
+	}
+	if err != nil {
 		p.destroy(s)
 	}
 	return err

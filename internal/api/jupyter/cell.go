@@ -3,7 +3,6 @@ package jupyter
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/kernelboxd/kernelboxd/internal/session"
@@ -33,10 +32,8 @@ func newCell(r *request) *cell {
 func (c *client) runCell(notebook *session.Notebook, cell *cell) {
 	defer cell.interrupt()
 	var outcome *session.Reply
-	var err error
-	if size := int64(len(cell.request.cell.Content.Code)); size > c.maxCodeBytes {
-		err = &session.InvalidError{Field: "The code", Problem: fmt.Sprintf("has %d bytes; the limit is %d", size, c.maxCodeBytes), TooLarge: true}
-	} else {
+	err := c.admitCell(cell.request.cell.Content.Code)
+	if err == nil {
 		outcome, err = notebook.Execute(cell.ctx, *cell.request.cell)
 	}
 

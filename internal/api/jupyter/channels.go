@@ -3,6 +3,7 @@ package jupyter
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -72,7 +73,14 @@ func (h *handlers) clientFor(r *http.Request, kernel *target) (*client, error) {
 }
 
 func (h *handlers) startClient(r *http.Request, kernel *target, sessionID string) (*client, error) {
-	c := newClient(kernel.ref, sessionID, h.Limits.CodeBytes, func(err error) string { return h.ProblemOf(r, err).Detail })
+	tenant := kernel.ref.tenant
+	admitCell := func(code string) error {
+		if size, most := int64(len(code)), h.Limits.CodeBytes; size > most {
+			return &session.InvalidError{Field: "The code", Problem: fmt.Sprintf("has %d bytes; the limit is %d", size, most), TooLarge: true}
+		}
+		return h.Charge(tenant)
+	}
+	c := newClient(kernel.ref, sessionID, admitCell, func(err error) string { return h.ProblemOf(r, err).Detail })
 	notebook, err := kernel.handle.Watch(c.viewer())
 	if err != nil {
 		return nil, err

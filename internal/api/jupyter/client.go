@@ -18,7 +18,7 @@ const lingerTime = 5 * time.Minute
 type client struct {
 	kernel       kernelRef
 	sessionID    string // without one, it cannot come back
-	maxCodeBytes int64
+	admitCell    func(code string) error
 	explain      func(error) string
 	outbox       *outbox
 	ctx          context.Context // ends with the client
@@ -46,11 +46,11 @@ type restart struct {
 	untold   []*jupyterproto.Message // statuses that wait for the end of its cell
 }
 
-func newClient(kernel kernelRef, sessionID string, maxCodeBytes int64, explain func(error) string) *client {
+func newClient(kernel kernelRef, sessionID string, admitCell func(string) error, explain func(error) string) *client {
 	c := &client{
 		kernel:       kernel,
 		sessionID:    sessionID,
-		maxCodeBytes: maxCodeBytes,
+		admitCell:    admitCell,
 		explain:      explain,
 		outbox:       newOutbox(),
 		urgent:       make(chan *request, maxUrgent),

@@ -12,6 +12,8 @@ import (
 	"github.com/kernelboxd/kernelboxd/internal/api"
 )
 
+const interruptRoute = "POST /api/kernels/{id}/interrupt"
+
 type handlers struct {
 	*api.Server
 	directory *directory
@@ -22,19 +24,26 @@ type handlers struct {
 func Register(server *api.Server) {
 	h := &handlers{Server: server, directory: newDirectory(server.Sessions), clients: newRegistry()}
 	for pattern, handler := range map[string]api.Handler{
-		"GET /api/kernelspecs":             h.listSpecs,
-		"GET /api/kernelspecs/{name}":      h.getSpec,
-		"GET /api/kernels":                 h.listKernels,
-		"POST /api/kernels":                h.startKernel,
-		"GET /api/kernels/{id}":            h.atKernel(h.getKernel),
-		"DELETE /api/kernels/{id}":         h.deleteKernel,
-		"POST /api/kernels/{id}/interrupt": h.atKernel(interruptKernel),
-		"POST /api/kernels/{id}/restart":   h.atKernel(h.restartKernel),
-		"GET /api/kernels/{id}/channels":   h.channels,
+		"GET /api/kernelspecs":           h.listSpecs,
+		"GET /api/kernelspecs/{name}":    h.getSpec,
+		"GET /api/kernels":               h.listKernels,
+		"POST /api/kernels":              h.startKernel,
+		"GET /api/kernels/{id}":          h.atKernel(h.getKernel),
+		"DELETE /api/kernels/{id}":       h.deleteKernel,
+		interruptRoute:                   h.atKernel(interruptKernel),
+		"POST /api/kernels/{id}/restart": h.atKernel(h.restartKernel),
+		"GET /api/kernels/{id}/channels": h.channels,
 	} {
+		admit := h.Admit
+		if pattern == interruptRoute {
+			admit = h.AdmitUrgent
+		}
 		h.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
 			caller, err := h.Keys.Identify(keyOf(r))
 			if err != nil {
+				return err
+			}
+			if err := admit(r, caller); err != nil {
 				return err
 			}
 			return handler(w, r, caller)

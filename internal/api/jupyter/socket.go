@@ -62,7 +62,7 @@ func upgrade(w http.ResponseWriter, r *http.Request, authorized func() bool) (s 
 		upgrader.Subprotocols = []string{tokenProtocol}
 	}
 	var err error
-	if s.conn, err = upgrader.Upgrade(hijacker{w, s.wire}, r, nil); err != nil {
+	if s.conn, err = upgrader.Upgrade(hijacker{w, s.wire}, r, http.Header{api.RequestIDHeader: {api.RequestID(r)}}); err != nil {
 		return nil, refusal
 	}
 	return s, nil

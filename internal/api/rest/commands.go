@@ -16,7 +16,7 @@ func (h handlers) commandRoutes() []route {
 		summary: "Run a shell command beside the kernel",
 		body:    commandRequest{}, reply: commandReply{}, alsoProduces: []string{eventStreamType},
 	}, {
-		id: "cancelCommand", method: http.MethodDelete, path: "/v1/sessions/{id}/commands/{command_id}", handler: h.inSession(cancelCommand),
+		id: "cancelCommand", method: http.MethodDelete, path: "/v1/sessions/{id}/commands/{command_id}", handler: h.inSession(cancelCommand), urgent: true,
 		summary: "Kill a running command and all that it started",
 	}}
 }

@@ -16,7 +16,7 @@ func (h handlers) executeRoutes() []route {
 		summary: "Run a cell, and create the session if need be",
 		body:    executeRequest{}, reply: session.Reply{}, alsoProduces: []string{"text/plain", eventStreamType},
 	}, {
-		id: "interrupt", method: http.MethodPost, path: "/v1/sessions/{id}/interrupt", handler: h.inSession(interrupt),
+		id: "interrupt", method: http.MethodPost, path: "/v1/sessions/{id}/interrupt", handler: h.inSession(interrupt), urgent: true,
 		summary: "Stop the running cell, or cancel one call by its key",
 		body:    interruptRequest{}, reply: interruptReply{},
 	}, {

@@ -17,6 +17,7 @@ type route struct {
 	summary          string
 	handler          api.Handler
 	public           bool
+	urgent           bool // it works when the caller is at a limit
 
 	query        []parameter
 	body         any      // a value of the request's type
@@ -44,9 +45,12 @@ func Register(server *api.Server) {
 	}
 	for _, route := range routes {
 		pattern := route.method + " " + route.path
-		if route.public {
+		switch {
+		case route.public:
 			server.HandlePublic(pattern, func(w http.ResponseWriter, r *http.Request) error { return route.handler(w, r, api.Caller{}) })
-		} else {
+		case route.urgent:
+			server.HandleUrgent(pattern, route.handler)
+		default:
 			server.Handle(pattern, route.handler)
 		}
 	}

@@ -1,8 +1,10 @@
 package rest
 
 import (
+	"bytes"
 	"context"
 	"net/http"
+	"runtime/pprof"
 	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/api"
@@ -17,8 +19,12 @@ func (h handlers) statusRoutes() []route {
 		summary: "Count this daemon's sandboxes; needs the operator's key",
 		reply:   poolReply{},
 	}, {
-		id: "getMetrics", method: http.MethodGet, path: "/metrics", handler: h.metrics,
+		id: "getMetrics", method: http.MethodGet, path: "/metrics", handler: h.metrics, urgent: true,
 		summary: "Read this daemon's metrics in Prometheus's format; needs the operator's key",
+		reply:   media("text/plain"),
+	}, {
+		id: "listGoroutines", method: http.MethodGet, path: "/debug/goroutines", handler: goroutines, urgent: true,
+		summary: "Show where this daemon's goroutines are; needs the operator's key",
 		reply:   media("text/plain"),
 	}, {
 		id: "checkHealth", method: http.MethodGet, path: "/healthz", handler: healthy, public: true,
@@ -54,6 +60,18 @@ func (h handlers) metrics(w http.ResponseWriter, r *http.Request, caller api.Cal
 		return err
 	}
 	h.Metrics.ServeHTTP(w, r)
+	return nil
+}
+
+func goroutines(w http.ResponseWriter, _ *http.Request, caller api.Caller) error {
+	if err := caller.RequireOperator(); err != nil {
+		return err
+	}
+	var stacks bytes.Buffer
+	if err := pprof.Lookup("goroutine").WriteTo(&stacks, 1); err != nil {
+		return err
+	}
+	api.Write(w, http.StatusOK, "text/plain; charset=utf-8", stacks.Bytes())
 	return nil
 }
 

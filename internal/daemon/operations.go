@@ -1,0 +1,28 @@
+package daemon
+
+import (
+	"github.com/kernelboxd/kernelboxd/internal/certs"
+	"github.com/kernelboxd/kernelboxd/internal/config"
+	"github.com/kernelboxd/kernelboxd/internal/metrics"
+)
+
+// Scheme is that of the daemon's own URL.
+func Scheme(cfg *config.Config) string {
+	if cfg.TLSCert != "" {
+		return "https"
+	}
+	return "http"
+}
+
+func peerTrust(options *Options) (certs.Trust, error) {
+	bundle, err := options.Config.ReadCABundle()
+	return certs.Trust{Own: options.Certificate, Bundle: bundle}, err
+}
+
+func newMetrics(options *Options) *metrics.Metrics {
+	figures := metrics.New(options.Version)
+	if options.Certificate != nil {
+		figures.WatchCertificate(options.Certificate.Expiry)
+	}
+	return figures
+}
