@@ -126,8 +126,9 @@ func (s *Server) ProblemOf(r *http.Request, err error) *Problem {
 	if r.Context().Err() != nil && problem.Status == http.StatusInternalServerError {
 		return NewProblem(http.StatusBadRequest, "upload_incomplete", "The connection was closed before the call had ended.")
 	}
+	s.noteProblem(r, problem)
 	if problem.Status >= http.StatusInternalServerError && problem.Status != http.StatusInsufficientStorage {
-		s.Log.Warn("request failed", "route", r.Pattern, "code", problem.Code, "err", err)
+		s.Log.Warn("request failed", "request_id", RequestID(r), "route", r.Pattern, "code", problem.Code, "err", err)
 	}
 	return problem
 }

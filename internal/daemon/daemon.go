@@ -17,19 +17,22 @@ import (
 	"github.com/kernelboxd/kernelboxd/internal/api/mcp"
 	"github.com/kernelboxd/kernelboxd/internal/api/rest"
 	"github.com/kernelboxd/kernelboxd/internal/api/web"
+	"github.com/kernelboxd/kernelboxd/internal/certs"
 	"github.com/kernelboxd/kernelboxd/internal/config"
+	"github.com/kernelboxd/kernelboxd/internal/metrics"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 	"github.com/kernelboxd/kernelboxd/internal/store"
 )
 
 // Options are what a [Daemon] is made from.
 type Options struct {
-	Config   *config.Config
-	Store    store.Store // the caller closes it, after the daemon
-	Address  net.Addr    // where it is served
-	Version  string
-	Log      *slog.Logger
-	Progress io.Writer // of image builds
+	Config      *config.Config
+	Store       store.Store   // the caller closes it, after the daemon
+	Address     net.Addr      // where it is served
+	Certificate *certs.Keeper // nil if that is plain HTTP
+	Version     string
+	Log         *slog.Logger
+	Progress    io.Writer // of image builds
 }
 
 // Daemon is the handler of all the daemon's routes, and what is behind them.
@@ -48,6 +51,10 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 		return nil, err
 	}
 	proxy, err := newProxy(cfg)
+	if err != nil {
+		return nil, err
+	}
+	trust, err := peerTrust(&options)
 	if err != nil {
 		return nil, err
 	}
@@ -75,12 +82,14 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 		return nil, err
 	}
 
+	figures := newMetrics(&options)
 	d.sessions = session.NewManager(session.Config{
 		Runtime:  d.runtime,
 		Store:    options.Store,
 		Replica:  replicaAt(cfg, options.Address),
 		Proxy:    proxy,
 		Profiles: profiles,
+		Observer: figures,
 		Log:      log,
 
 		Checkpoints:        checkpoints,
@@ -98,7 +107,8 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 		LeaseTTL:     cfg.LeaseTTL,
 		ReapInterval: cfg.ReapInterval,
 	})
-	d.server = newServer(&options, d.sessions)
+	figures.WatchSessions(d.sessions)
+	d.server = newServer(&options, d.sessions, trust, figures)
 	d.server.Keys.Set(keys)
 	if cfg.APIKey == "" {
 		log.Info("clients on this machine read the operator's key from a file", "path", cfg.KeyPath())
@@ -115,7 +125,7 @@ func checkStore(ctx context.Context, sessions store.Store) error {
 	return nil
 }
 
-func newServer(options *Options, sessions *session.Manager) *api.Server {
+func newServer(options *Options, sessions *session.Manager, trust certs.Trust, figures *metrics.Metrics) *api.Server {
 	cfg := options.Config
 	server := api.NewServer(api.Config{
 		Sessions: sessions,
@@ -127,9 +137,12 @@ func newServer(options *Options, sessions *session.Manager) *api.Server {
 			CodeBytes:          cfg.MaxCodeBytes,
 			UploadBytes:        cfg.MaxUploadBytes,
 			CommandOutputBytes: cfg.MaxCommandOutputBytes,
+			Requests:           cfg.MaxRequests,
 		},
 		LeaseTTL: cfg.LeaseTTL,
 		Origins:  cfg.AllowOrigins,
+		Trust:    trust,
+		Metrics:  figures,
 		Version:  options.Version,
 		Log:      options.Log,
 	})

@@ -31,7 +31,10 @@ func callersByKey(cfg *config.Config) (map[string]api.Caller, error) {
 			profiles = []string{config.DefaultProfile}
 		}
 		for _, key := range tenant.Keys {
-			callers[key] = api.Caller{Tenant: session.Tenant{Name: tenant.Name, Quota: tenant.MaxSessions, Profiles: profiles}}
+			callers[key] = api.Caller{
+				Tenant: session.Tenant{Name: tenant.Name, Quota: tenant.MaxSessions, Profiles: profiles},
+				Rate:   api.Rate{PerSecond: tenant.RateLimit, Burst: tenant.RateBurst},
+			}
 		}
 	}
 	key, err := cfg.OperatorKey()
@@ -76,7 +79,7 @@ func replicaAt(cfg *config.Config, address net.Addr) store.Replica {
 	if tcp, ok := address.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
 		reachable = net.JoinHostPort(host, strconv.Itoa(tcp.Port))
 	}
-	advertised := strings.TrimSuffix(cmp.Or(cfg.AdvertiseURL, "http://"+reachable), "/")
+	advertised := strings.TrimSuffix(cmp.Or(cfg.AdvertiseURL, Scheme(cfg)+"://"+reachable), "/")
 	digest := sha256.Sum256([]byte(host + " " + address.String() + " " + advertised))
 	return store.Replica{ID: hex.EncodeToString(digest[:8]), URL: advertised}
 }

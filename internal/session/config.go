@@ -42,6 +42,7 @@ type Config struct {
 	Replica  store.Replica
 	Proxy    *egress.Proxy
 	Profiles map[string]*Profile
+	Observer Observer
 	Log      *slog.Logger
 
 	Checkpoints        *checkpoint.Store // nil turns them off

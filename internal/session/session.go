@@ -2,8 +2,6 @@ package session
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -93,12 +91,10 @@ func (m *Manager) pin(ctx context.Context, key store.Key) (*session, error) {
 }
 
 func (m *Manager) newSession(key store.Key) *session {
-	// Thread ids are often personal, so logs get only a digest.
-	digest := sha256.Sum256([]byte(key.Thread))
 	s := &session{
 		manager: m,
 		key:     key,
-		log:     m.config.Log.With("tenant", key.Tenant, "thread", hex.EncodeToString(digest[:6])),
+		log:     m.config.Log.With("tenant", key.Tenant, "thread", ThreadID(key.Thread).Digest()),
 		life:    newLock(),
 		saving:  newLock(),
 		write:   newLock(),
