@@ -27,18 +27,22 @@ func (c *Client) RunCommand(ctx context.Context, cmd Command, onOutput func(stde
 		return CommandResult{}, err
 	}
 	defer call.end()
+	reply, err := call.replyAfterOutput(onOutput)
+	return reply.Result, err
+}
+
+func (c *call) replyAfterOutput(onOutput func(stderr bool, data []byte)) (Reply, error) {
 	var buf []byte
 	for {
-		var kind wire.Kind
-		if kind, buf, err = wire.Read(call, buf, wire.ChunkSize); err != nil {
-			return CommandResult{}, blame(ctx, err)
+		kind, body, err := wire.Read(c, buf, wire.ChunkSize)
+		if err != nil {
+			return Reply{}, blame(c.ctx, err)
 		}
 		if kind != wire.Data && kind != wire.Stderr {
-			reply, err := decodeReply(kind, buf)
-			return reply.Result, err
+			return decodeReply(kind, body)
 		}
-		if onOutput != nil {
-			onOutput(kind == wire.Stderr, buf)
+		if buf = body; onOutput != nil {
+			onOutput(kind == wire.Stderr, body)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -22,6 +23,7 @@ var (
 		CodeFileNotFound, CodePermissionDenied, CodeIsDirectory, CodeNotDirectory, CodeDirectoryNotEmpty,
 		CodeNotRegularFile, CodeSymlinkLoop, CodeInvalidPath, CodeUploadIncomplete, CodeDiskFull, CodeTooLarge,
 		CodeTooManyCommands, CodeUnknownCommand, CodeInvalidRequest, CodeNoKernel, CodeKernelStart,
+		CodeOverflow, CodeExists, CodeOtherVolume,
 	}
 	errOutOfBounds = fmt.Errorf("%w: a value is out of bounds", wire.ErrProtocol)
 )
@@ -62,6 +64,12 @@ func readNotice(r io.Reader) (Notice, error) {
 	return notice, nil
 }
 
+// HasCode reports whether err is the guest's refusal with this code.
+func HasCode(err error, code string) bool {
+	refusal, ok := errors.AsType[*Error](err)
+	return ok && refusal.Code == code
+}
+
 func (e *Error) bounded() *Error {
 	if !slices.Contains(knownCodes, e.Code) {
 		e.Code = CodeInternal
@@ -78,7 +86,9 @@ func (r *Reply) valid() bool {
 		r.Usage.Memory >= 0 && r.Usage.Disk >= 0 && r.Usage.PIDs >= 0 &&
 		(r.File == FileInfo{} || r.File.valid()) &&
 		len(r.Listing.Path) <= MaxPath && all(r.Listing.Entries, FileInfo.valid) &&
-		isExitCode(r.Result.ExitCode) && r.Plan.valid()
+		isExitCode(r.Result.ExitCode) && r.Plan.valid() &&
+		r.Process.valid() && r.Dropped >= 0 && isExitCode(r.End.ExitCode) && areIDs(r.Watcher) &&
+		all(r.Entries, func(e Entry) bool { return e.valid() }) && all(r.Changes, Change.valid)
 }
 
 func (e *Exit) valid() bool {
@@ -93,7 +103,7 @@ func (o *Outcome) valid() bool {
 }
 
 func (f FileInfo) valid() bool {
-	return len(f.Path) <= 2*MaxPath && len(f.Name) <= MaxPath && f.Size >= 0 && f.Mode <= 0o7777 &&
+	return len(f.Path) <= 3*MaxPath && len(f.Name) <= MaxPath && f.Size >= 0 && f.Mode <= 0o7777 &&
 		slices.Contains(knownTypes, f.Type)
 }
 

@@ -87,17 +87,8 @@ func (c *Client) beginTransfer(ctx context.Context, req Request) (*call, FileInf
 	if err := checkPath(req.Path); err != nil {
 		return nil, FileInfo{}, err
 	}
-	call, err := c.begin(ctx, req)
-	if err != nil {
-		return nil, FileInfo{}, err
-	}
-	defer time.AfterFunc(callTimeout, call.close).Stop()
-	reply, err := call.reply()
-	if err != nil {
-		call.end()
-		return nil, FileInfo{}, err
-	}
-	return call, reply.File, nil
+	call, reply, err := c.beginAgreed(ctx, req)
+	return call, reply.File, err
 }
 
 // ReadFile opens a regular file. The reader, which also ends with ctx, gives

@@ -123,6 +123,21 @@ func (c *Client) begin(ctx context.Context, req Request, frames ...byte) (*call,
 	return &call{stream: s, ctx: ctx, release: func() { stop(); unwatch() }}, nil
 }
 
+// beginAgreed returns once the guest has sent its first reply.
+func (c *Client) beginAgreed(ctx context.Context, req Request) (*call, Reply, error) {
+	call, err := c.begin(ctx, req)
+	if err != nil {
+		return nil, Reply{}, err
+	}
+	defer time.AfterFunc(callTimeout, call.close).Stop()
+	reply, err := call.reply()
+	if err != nil {
+		call.end()
+		return nil, Reply{}, err
+	}
+	return call, reply, nil
+}
+
 func (c *call) end() {
 	c.release()
 	c.close()
@@ -142,17 +157,37 @@ func blame(ctx context.Context, err error) error {
 }
 
 // ask makes a call that should be answered soon.
-func (c *Client) ask(ctx context.Context, req Request) (Reply, error) {
+func (c *Client) ask(ctx context.Context, req Request, frames ...byte) (Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return c.await(ctx, req)
+	return c.await(ctx, req, frames...)
 }
 
-func (c *Client) await(ctx context.Context, req Request) (Reply, error) {
-	call, err := c.begin(ctx, req)
+func (c *Client) await(ctx context.Context, req Request, frames ...byte) (Reply, error) {
+	call, err := c.begin(ctx, req, frames...)
 	if err != nil {
 		return Reply{}, err
 	}
 	defer call.end()
 	return call.reply()
+}
+
+// eachPage makes a call that is answered soon, in several replies. take must bound what it keeps.
+func (c *Client) eachPage(ctx context.Context, req Request, take func(Reply) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	call, err := c.begin(ctx, req)
+	if err != nil {
+		return err
+	}
+	defer call.end()
+	for {
+		page, err := call.reply()
+		if err == nil {
+			err = take(page)
+		}
+		if err != nil || !page.More {
+			return err
+		}
+	}
 }

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -70,22 +71,27 @@ func (c *children) reapOne() bool {
 	return true
 }
 
-// spawn starts argv in a session of its own, with /dev/null as its input and
-// files as its descriptors from 1 up.
-func (c *children) spawn(o owner, dir string, argv, env []string, files ...*os.File) (*child, error) {
-	null, err := os.Open(os.DevNull)
+// childFiles are a child's descriptors 0 to 3. One that is nil is /dev/null.
+type childFiles struct {
+	stdin, stdout, stderr, extra *os.File
+	terminal                     bool // stdin is one, and will control the child
+}
+
+// spawn starts argv in a session of its own.
+func (c *children) spawn(o owner, dir string, argv, env []string, files childFiles) (*child, error) {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer null.Close()
-	fds := []uintptr{null.Fd()}
-	for _, f := range files {
-		fds = append(fds, f.Fd()) // Fd also puts the file in blocking mode
+	var fds []uintptr
+	for _, f := range []*os.File{files.stdin, files.stdout, files.stderr, files.extra} {
+		fds = append(fds, cmp.Or(f, null).Fd()) // Fd also puts the file in blocking mode
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pid, err := syscall.ForkExec(argv[0], append([]string{filepath.Base(argv[0])}, argv[1:]...),
-		&syscall.ProcAttr{Dir: dir, Env: env, Files: fds, Sys: &syscall.SysProcAttr{Setsid: true}})
+		&syscall.ProcAttr{Dir: dir, Env: env, Files: fds, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: files.terminal}})
 	switch {
 	case errors.Is(err, unix.EAGAIN):
 		return nil, errors.New("the sandbox's limit on processes is used up")

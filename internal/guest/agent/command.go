@@ -19,7 +19,6 @@ import (
 )
 
 const (
-	maxCommands = 32
 	// The script comes through a pipe. That lifts the limit on an argument's
 	// size, and holds the shell back until it is marked and has its OOM score.
 	runScript = `eval "$(</dev/fd/3)" 3<&-`
@@ -57,18 +56,22 @@ func (a *agent) runCommand(stream net.Conn, spec guest.Command) (guest.CommandRe
 	defer a.removeCommand(c)
 
 	var stdout, stderr outlet
-	shell, err := a.spawnShell(c.owner, spec, script, &stdout, &stderr)
-	if err != nil {
+	if err := newOutlets(&stdout, &stderr); err != nil {
 		return guest.CommandResult{}, err
 	}
+	shell, err := a.spawnShell(c.owner, spec.Dir, script, childFiles{stdout: stdout.w, stderr: stderr.w}, spec.Env)
+	if err != nil {
+		closeOutlets(&stdout, &stderr)
+		return guest.CommandResult{}, err
+	}
+	stdout.follow(shell)
+	stderr.follow(shell)
 	output.Go(func() { forward(stream, wire.Data, &stdout) })
 	output.Go(func() { forward(stream, wire.Stderr, &stderr) })
 	if spec.Timeout > 0 {
 		defer time.AfterFunc(spec.Timeout, func() { stop(errTimedOut) }).Stop()
 	}
-	result := a.awaitShell(ctx, c.owner, shell)
-	overran := a.disk.settle(shell.written, result.DiskFull) || errors.Is(context.Cause(ctx), errDiskFull)
-	result.DiskFull = overran && result.ExitCode != 0
+	result := a.awaitShell(ctx, c.owner, shell, shell.exited)
 	a.memory.kills() // so that they are not counted for the next cell
 	return result, nil
 }
@@ -76,13 +79,13 @@ func (a *agent) runCommand(stream net.Conn, spec guest.Command) (guest.CommandRe
 func (a *agent) addCommand(c *command) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.commands) >= maxCommands {
-		return refuse(guest.CodeTooManyCommands, "%d commands are already running", maxCommands)
+	if len(a.commands) >= guest.MaxCommands {
+		return refuse(guest.CodeTooManyCommands, "%d commands are already running", guest.MaxCommands)
 	}
 	if a.findCommand(c.id) != nil {
 		return refuse(guest.CodeInvalidRequest, "a command with the id %.100q is already running", c.id)
 	}
-	c.owner = a.newOwner()
+	c.owner |= a.newOwner()
 	a.commands[c.owner] = c
 	a.wakeMonitor()
 	return nil
@@ -121,30 +124,30 @@ func (a *agent) cancelCommand(id string) error {
 	return nil
 }
 
-func (a *agent) spawnShell(o owner, spec guest.Command, script []byte, stdout, stderr *outlet) (*child, error) {
-	dir := absolute(spec.Dir)
-	if spec.Dir == "" {
+// spawnShell leaves the caller to close files.
+func (a *agent) spawnShell(o owner, workDir string, script []byte, files childFiles, variables ...map[string]string) (*child, error) {
+	dir := absolute(workDir)
+	if workDir == "" {
 		unlock(dir) // or no command could undo a chmod of the workspace
 	}
 	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
 		return nil, fileError(dir, err)
 	}
-	env, err := environment(spec.Env)
+	env, err := environment(variables...)
 	if err != nil {
 		return nil, err
 	}
 	a.makeRoom(commandPIDs)
 	var input outlet
-	if err := newOutlets(stdout, stderr, &input); err != nil {
+	if err := newOutlets(&input); err != nil {
 		return nil, err
 	}
-	shell, err := a.children.spawn(o, dir, []string{a.bash, "-c", runScript}, env, stdout.w, stderr.w, input.r)
+	files.extra = input.r
+	shell, err := a.children.spawn(o, dir, []string{a.bash, "-c", runScript}, env, files)
 	if err != nil {
-		closeOutlets(stdout, stderr, &input)
+		closeOutlets(&input)
 		return nil, err
 	}
-	stdout.follow(shell)
-	stderr.follow(shell)
 	_ = input.r.Close()
 	go feed(input.w, script)
 	return shell, nil
@@ -155,18 +158,26 @@ func feed(pipe *os.File, script []byte) {
 	_ = pipe.Close()
 }
 
-func (a *agent) awaitShell(ctx context.Context, o owner, shell *child) guest.CommandResult {
+// awaitShell waits for over, which the shell's exit comes before, or kills all that it started when ctx ends.
+func (a *agent) awaitShell(ctx context.Context, o owner, shell *child, over <-chan struct{}) (result guest.CommandResult) {
 	select {
-	case <-shell.exited:
-		return guest.CommandResult{ExitCode: shell.exitCode()}
+	case <-over:
+		result.ExitCode = shell.exitCode()
 	case <-ctx.Done():
+		result = a.killShell(o, shell, context.Cause(ctx))
 	}
+	overran := a.disk.settle(shell.written, result.DiskFull) || errors.Is(context.Cause(ctx), errDiskFull)
+	result.DiskFull = overran && result.ExitCode != 0
+	return result
+}
+
+func (a *agent) killShell(o owner, shell *child, cause error) guest.CommandResult {
+	leads := !isClosed(shell.exited) // or its pid may be another's by now
 	a.children.signal(shell, unix.SIGKILL)
 	sweep(sweepPatience, func(t table) []process {
-		return t.living(func(p process) bool { return p.session == shell.pid || t.ownerOf(p) == o })
+		return t.living(func(p process) bool { return leads && p.session == shell.pid || t.ownerOf(p) == o })
 	})
 	<-shell.exited
-	cause := context.Cause(ctx)
 	return guest.CommandResult{
 		ExitCode:  shell.exitCode(),
 		TimedOut:  errors.Is(cause, errTimedOut),

@@ -158,17 +158,24 @@ func remove(path string, recursive bool) error {
 	if _, err := os.Lstat(path); err != nil {
 		return fileError(path, err)
 	}
-	// These cannot go, and a recursive attempt would empty them before it failed.
+	if err := requireRemovable(path); err != nil {
+		return err
+	}
+	if recursive {
+		return fileError(path, os.RemoveAll(path))
+	}
+	return fileError(path, os.Remove(path))
+}
+
+// requireRemovable refuses the mounts, which a recursive attempt would empty before it failed.
+func requireRemovable(path string) error {
 	prefix := strings.TrimSuffix(path, "/") + "/"
 	for _, mount := range append([]string{"/tmp", "/dev/shm", runDir}, volumes...) {
 		if strings.HasPrefix(mount+"/", prefix) {
 			return refuse(guest.CodePermissionDenied, "%s: this folder is part of the sandbox; remove what is in it", path)
 		}
 	}
-	if recursive {
-		return fileError(path, os.RemoveAll(path))
-	}
-	return fileError(path, os.Remove(path))
+	return nil
 }
 
 func list(path string) (guest.Listing, error) {

@@ -144,18 +144,13 @@ func (k *kernel) spawn(extraEnv map[string]string) error {
 	if k.connection, err = newConnection(); err != nil {
 		return refuse(guest.CodeKernelStart, "write the kernel's connection file: %v", err)
 	}
-	stdout, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer stdout.Close()
 	var stderr, events outlet
 	if err := newOutlets(&stderr, &events); err != nil {
 		return err
 	}
 	k.oomKills = a.memory.kills()
 	argv := []string{a.python, "-s", "-Xfrozen_modules=off", launcher, "-f", k.file()}
-	if k.child, err = a.children.spawn(k.owner, workspace, argv, env, stdout, stderr.w, events.w); err != nil {
+	if k.child, err = a.children.spawn(k.owner, workspace, argv, env, childFiles{stderr: stderr.w, extra: events.w}); err != nil {
 		closeOutlets(&stderr, &events)
 		return refuse(guest.CodeKernelStart, "start the kernel: %v", err)
 	}

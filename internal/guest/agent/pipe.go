@@ -40,9 +40,12 @@ func (o *outlet) follow(c *child) {
 	_ = o.w.Close()
 	go func() {
 		<-c.exited
-		_ = o.r.SetReadDeadline(time.Unix(1, 0))
+		o.cut()
 	}()
 }
+
+// cut ends the outlet after what is in it now.
+func (o *outlet) cut() { _ = o.r.SetReadDeadline(time.Unix(1, 0)) }
 
 func (o *outlet) Read(p []byte) (int, error) {
 	if o.rest == nil {
@@ -58,9 +61,10 @@ func (o *outlet) Read(p []byte) (int, error) {
 
 func (o *outlet) buffered() int64 {
 	var n int
-	if raw, err := o.r.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
-	}
+	_ = control(o.r, func(fd int) (err error) {
+		n, err = unix.IoctlGetInt(fd, unix.TIOCINQ)
+		return err
+	})
 	return int64(n)
 }
 

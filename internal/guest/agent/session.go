@@ -135,6 +135,29 @@ func (a *agent) handle(stream net.Conn, req guest.Request) (reply guest.Reply, e
 		reply.Result, err = a.runCommand(stream, req.Command)
 	case guest.OpCancelCommand:
 		err = a.cancelCommand(req.Command.ID)
+	case guest.OpStartProcess:
+		reply.End, err = a.startProgram(stream, req.Process, req.Env)
+	case guest.OpFollowProcess:
+		reply.End, err = a.followProgram(stream, req.Process)
+	case guest.OpListProcesses:
+		err = a.listPrograms(stream)
+	case guest.OpListBackground:
+		reply.PIDs = listBackground()
+	case guest.OpSignalProcess, guest.OpWriteInput, guest.OpCloseInput, guest.OpResizeTerminal:
+		err = a.controlProgram(stream, req)
+	case guest.OpStat, guest.OpMakeDir, guest.OpMove:
+		reply.Entries, err = a.serveEntry(req)
+	case guest.OpListTree:
+		reply.Entries, err = a.listTree(stream, req.Path, req.Depth)
+	case guest.OpWatch:
+		err = a.watchDir(stream, req.Watch)
+	case guest.OpAddWatcher:
+		reply.Watcher, err = a.addWatcher(req.Watch)
+	case guest.OpPollWatcher:
+		untilHangUp(stream)
+		err = a.watchers.sendChanges(stream, req.Watch.ID)
+	case guest.OpRemoveWatcher:
+		err = a.watchers.remove(req.Watch.ID, a.fileGate)
 	default:
 		err = refuse(guest.CodeInvalidRequest, "this sandbox's guest is too old for %q", req.Op)
 	}

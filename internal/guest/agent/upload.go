@@ -21,11 +21,14 @@ import (
 )
 
 const (
-	uploadPrefix = ".kernelbox-upload-"
+	uploadPrefix = guest.UploadPrefix
 	largeUpload  = 4 << 20
 	maxSymlinks  = 40
 	outputsDir   = home + "/.outputs"
 	maxOutputs   = 64 << 20
+
+	// replacingSuffix tells watchers that an upload makes no new file.
+	replacingSuffix = ".replacing"
 )
 
 // upload is a temporary file beside the one that it will replace.
@@ -57,7 +60,7 @@ func (a *agent) receive(stream io.ReadWriter, path string, limited bool) (guest.
 	counted := a.disk.holds(&u.stat)
 	reserve := func(size int64) error {
 		if counted && !a.disk.reserve(inodeOf(&u.stat), size, u.frees) && limited {
-			return refuse(guest.CodeDiskFull, "%s: the session's files would pass their limit of %d bytes", path, a.disk.limit)
+			return a.disk.refusal(path)
 		}
 		return nil
 	}
@@ -81,6 +84,10 @@ func (a *agent) receive(stream io.ReadWriter, path string, limited bool) (guest.
 		time.AfterFunc(time.Second, debug.FreeOSMemory) // an idle guest would keep the stream's buffers for minutes
 	}
 	return describe(path, &u.stat), nil
+}
+
+func (d *disk) refusal(path string) error {
+	return refuse(guest.CodeDiskFull, "%s: the session's files would pass their limit of %d bytes", path, d.limit)
 }
 
 func (a *agent) receiveBody(stream io.ReadWriter, file io.Writer, reserve func(size int64) error) error {
@@ -130,6 +137,9 @@ func beginUpload(path string) (*upload, error) {
 		return nil, err
 	}
 	temp := filepath.Join(filepath.Dir(u.target), uploadPrefix+rand.Text())
+	if exists {
+		temp += replacingSuffix
+	}
 	if u.temp, err = os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err != nil { //nolint:gosec // as any program would make it
 		return nil, err
 	}
