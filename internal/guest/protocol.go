@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/internal/guest/wire"
 )
 
 // Version changes when an older guest could misread a newer daemon. New
@@ -86,6 +87,12 @@ type Request struct {
 	Recursive bool              `json:"recursive,omitempty"`
 	Size      int64             `json:"size,omitempty"` // of an output to save
 	Command   Command           `json:"command,omitzero"`
+
+	Process     Process `json:"process,omitzero"`
+	Signal      int     `json:"signal,omitempty"`
+	Destination string  `json:"destination,omitempty"`
+	Depth       int     `json:"depth,omitempty"`
+	Watch       Watch   `json:"watch,omitzero"`
 }
 
 // Reply holds an error, or the one field that its request asks for.
@@ -98,6 +105,15 @@ type Reply struct {
 	Listing Listing       `json:"listing,omitzero"`
 	Result  CommandResult `json:"result,omitzero"`
 	Plan    ArchivePlan   `json:"plan,omitzero"`
+
+	Process Process           `json:"process,omitzero"`
+	Dropped int64             `json:"dropped,omitempty"` // of Process's output
+	End     ProcessEnd        `json:"end,omitzero"`
+	PIDs    wire.List[int]    `json:"pids,omitempty"`
+	Entries wire.List[Entry]  `json:"entries,omitempty"`
+	Watcher string            `json:"watcher,omitempty"`
+	Changes wire.List[Change] `json:"changes,omitempty"`
+	More    bool              `json:"more,omitempty"` // another reply follows
 }
 
 // Notice is one frame of the events stream.

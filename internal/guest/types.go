@@ -111,13 +111,15 @@ type ChangedFile struct {
 	Size int64  `json:"size"`
 }
 
-// Event reports that a cell ended or a kernel exited. A cell that dies with its
-// kernel gives both, in that order.
+// Event reports that a cell or a process ended, or a kernel exited. A cell that
+// dies with its kernel gives both, in that order.
 type Event struct {
 	Kernel string   `json:"kernel"`
 	Cell   string   `json:"cell,omitempty"`
 	Ended  *Outcome `json:"ended,omitempty"` // without Reply and Outputs
 	Exit   *Exit    `json:"exit,omitempty"`
+
+	Process int `json:"process,omitempty"` // the pid of one that ended
 }
 
 // Usage is what a sandbox uses now.

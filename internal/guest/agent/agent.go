@@ -43,6 +43,7 @@ type agent struct {
 	disk     *disk
 	changes  changes
 	archives archives
+	watchers watchers
 	fileGate gate
 	busy     chan struct{} // tells the monitor that a cell or command began
 	starting sync.Mutex    // one kernel is spawned at a time
@@ -52,6 +53,7 @@ type agent struct {
 	session   *session // nil when no daemon is attached
 	kernels   map[string]*kernel
 	commands  map[owner]*command
+	programs  []*program // oldest first
 	lastOwner owner
 	history   history
 	began     chan struct{} // closed and replaced when a cell begins
