@@ -11,7 +11,5 @@ lock kubernetes
 [ "$(cat "$PREFIX/packages" 2>/dev/null)" = "${PACKAGES[*]}" ] && exit
 have micromamba || die "the deployment tests need micromamba, to fetch Kubernetes, Helm and Compose from conda-forge."
 say "Installing ${PACKAGES[*]} from conda-forge."
-rm -rf "$PREFIX"
-micromamba create --yes --prefix "$PREFIX" --override-channels --channel conda-forge "${PACKAGES[@]}" \
-	>"$CACHE/kubernetes.log" 2>&1 || fail_with_log "$CACHE/kubernetes.log" "micromamba could not install Kubernetes"
+conda_install kubernetes "${PACKAGES[@]}"
 echo "${PACKAGES[*]}" >"$PREFIX/packages"

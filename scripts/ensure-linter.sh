@@ -1,11 +1,18 @@
 #!/usr/bin/env bash
-# Builds the pinned golangci-lint into .cache/bin.
+# Puts the pinned golangci-lint in .cache/bin: conda-forge's build, or else one from source.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-VERSION=2.15.0
+VERSION=2.12.2
 
 lock linter
 [ "$("$CACHE/bin/golangci-lint" version --short 2>/dev/null)" = "$VERSION" ] && exit
-say "Building golangci-lint $VERSION, which takes a few minutes the first time."
-GOBIN=$CACHE/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$VERSION"
+mkdir -p "$CACHE/bin"
+if have micromamba; then
+	say "Installing golangci-lint $VERSION from conda-forge."
+	conda_install linter --no-deps "golangci-lint=$VERSION"
+	install "$CACHE/linter/bin/golangci-lint" "$CACHE/bin"
+else
+	say "Building golangci-lint $VERSION, which takes a few minutes the first time."
+	GOBIN=$CACHE/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$VERSION"
+fi

@@ -11,6 +11,4 @@ lock s3
 have micromamba || die "the tests need SeaweedFS's 'weed' on PATH, or micromamba to fetch it." \
 	"Install either, for example with 'brew install seaweedfs' or 'conda install -c conda-forge seaweedfs'."
 say "Installing SeaweedFS $VERSION from conda-forge."
-rm -rf "$CACHE/s3"
-micromamba create --yes --prefix "$CACHE/s3" --override-channels --channel conda-forge "seaweedfs=$VERSION" \
-	>"$CACHE/s3.log" 2>&1 || fail_with_log "$CACHE/s3.log" "micromamba could not install SeaweedFS"
+conda_install s3 "seaweedfs=$VERSION"

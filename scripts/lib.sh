@@ -36,6 +36,16 @@ apt_install() (
 	} >"$CACHE/apt.log" 2>&1 9>&- || fail_with_log "$CACHE/apt.log" "apt-get could not install $*"
 )
 
+# conda_install NAME PACKAGE... makes .cache/NAME hold those packages of conda-forge.
+conda_install() (
+	name=$1
+	shift
+	lock conda
+	rm -rf "${CACHE:?}/$name"
+	micromamba create --yes --prefix "$CACHE/$name" --override-channels --channel conda-forge "$@" \
+		>"$CACHE/$name.log" 2>&1 9>&- || fail_with_log "$CACHE/$name.log" "micromamba could not install $*"
+)
+
 fail_with_log() {
 	tail -n 20 "$1" >&2
 	die "$2; the whole log is $1"
