@@ -4,9 +4,10 @@
 . "$(dirname "$0")/lib.sh"
 
 VERSION=2.12.2
+STAMP=$CACHE/bin/golangci-lint.version # conda-forge's build does not know its version.
 
 lock linter
-[ "$("$CACHE/bin/golangci-lint" version --short 2>/dev/null)" = "$VERSION" ] && exit
+[ "$(cat "$STAMP" 2>/dev/null)" = "$VERSION" ] && exit
 mkdir -p "$CACHE/bin"
 if have micromamba; then
 	say "Installing golangci-lint $VERSION from conda-forge."
@@ -16,3 +17,4 @@ else
 	say "Building golangci-lint $VERSION, which takes a few minutes the first time."
 	GOBIN=$CACHE/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$VERSION"
 fi
+echo "$VERSION" >"$STAMP"
