@@ -76,6 +76,9 @@ func (s *Shelf) unusedBy(ctx context.Context, manifests, names []string) ([]stri
 // sweep removes the objects that nobody has claimed, and returns the others.
 func (s *Shelf) sweep(ctx context.Context, c *claim, names []string) (spared []string, err error) {
 	for some := range slices.Chunk(names, removeAtOnce) {
+		if err := s.mayRemove(ctx); err != nil {
+			return nil, err
+		}
 		var doomed []string
 		c.removing.Lock()
 		for _, name := range some {
@@ -94,6 +97,13 @@ func (s *Shelf) sweep(ctx context.Context, c *claim, names []string) (spared []s
 	return spared, nil
 }
 
+func (s *Shelf) mayRemove(ctx context.Context) error {
+	if s.guard == nil {
+		return nil
+	}
+	return s.guard(ctx)
+}
+
 // Destroy removes all that is on the shelf, which may then be used again. A
 // draft that began earlier cannot be committed.
 func (s *Shelf) Destroy(ctx context.Context) error {
@@ -103,6 +113,9 @@ func (s *Shelf) Destroy(ctx context.Context) error {
 	defer c.removing.Unlock()
 	c.destroyed = c.losses.Add(1)
 	manifests, others, err := s.inventory(ctx)
+	if err == nil && len(manifests)+len(others) > 0 {
+		err = s.mayRemove(ctx)
+	}
 	if err != nil {
 		return err
 	}

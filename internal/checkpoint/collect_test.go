@@ -77,7 +77,7 @@ func collectSparesWhatIsInUse(t *testing.T, location string) {
 	requireWhole(t, shelf, m.ID, want)
 
 	fork := shelfAt(t, t.TempDir())
-	source := &Shelf{hookedFolder{folder: shelf.folder, beforeGet: func(string) error { return collectAll() }}}
+	source := &Shelf{folder: hookedFolder{folder: shelf.folder, beforeGet: func(string) error { return collectAll() }}}
 	require.NoError(t, source.CopyTo(t.Context(), fork, m.ID))
 	requireWhole(t, fork, m.ID, want)
 }
@@ -87,7 +87,7 @@ func collectSparesACommitThatItMissed(t *testing.T, location string) {
 	want := parts{"a": noise(1, 1<<20)}
 	save(t, shelf, want)
 	var m *Manifest
-	collector := &Shelf{hookedFolder{folder: shelf.folder, afterList: func() { m = save(t, shelf, want) }}}
+	collector := &Shelf{folder: hookedFolder{folder: shelf.folder, afterList: func() { m = save(t, shelf, want) }}}
 	require.NoError(t, collector.Collect(t.Context(), nil))
 	requireWhole(t, shelf, m.ID, want)
 }
@@ -104,7 +104,7 @@ func collectRacesDraftsAndCopies(t *testing.T, location string) {
 		collecting := make(chan struct{})
 		proceed := sync.OnceFunc(func() { close(collecting) })
 		group.Go(func() error {
-			return (&Shelf{hookedFolder{folder: collector.folder, afterList: proceed}}).Collect(t.Context(), nil)
+			return (&Shelf{folder: hookedFolder{folder: collector.folder, afterList: proceed}}).Collect(t.Context(), nil)
 		})
 		<-collecting
 		for i := range 3 {
@@ -136,7 +136,7 @@ func collectRacesDraftsAndCopies(t *testing.T, location string) {
 func collectStopsAtAnUnreadManifest(t *testing.T, location string) {
 	shelf := shelfAt(t, location)
 	m := save(t, shelf, parts{"a": noise(1, 100)})
-	flaky := &Shelf{hookedFolder{folder: shelf.folder, beforeGet: func(string) error { return ErrUnavailable }}}
+	flaky := &Shelf{folder: hookedFolder{folder: shelf.folder, beforeGet: func(string) error { return ErrUnavailable }}}
 	require.ErrorIs(t, flaky.Collect(t.Context(), []string{m.ID}), ErrUnavailable)
 	require.ErrorIs(t, shelf.Collect(t.Context(), []string{plantManifest(t, shelf, futureManifest)}), ErrVersion)
 	require.Subset(t, objects(t, shelf), chunkNames(m.Parts...))

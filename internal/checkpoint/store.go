@@ -83,9 +83,16 @@ func (s *Store) Shelf(tenant, session string) *Shelf {
 	return s.shelf(hex.EncodeToString(sum[:20]))
 }
 
-func (s *Store) shelf(name string) *Shelf { return &Shelf{s.backend.folder(name)} }
+func (s *Store) shelf(name string) *Shelf { return &Shelf{folder: s.backend.folder(name)} }
 
 // Shelf holds one session's checkpoints. It is safe for concurrent use.
 type Shelf struct {
 	folder folder
+	guard  func(context.Context) error // may be nil
+}
+
+// Guarded returns the shelf for a process that may lose it to another. It removes
+// objects only if guard returns nil after it has chosen them, so never the other's.
+func (s *Shelf) Guarded(guard func(context.Context) error) *Shelf {
+	return &Shelf{folder: s.folder, guard: guard}
 }
