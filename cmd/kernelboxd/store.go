@@ -13,7 +13,11 @@ import (
 // openStore opens Redis if a URL is set, and otherwise the embedded store.
 func openStore(cfg *config.Config) (store.Store, error) {
 	if cfg.RedisURL != "" {
-		return redisstore.Open(cfg.RedisURL, cfg.Deployment)
+		bundle, err := cfg.ReadCABundle()
+		if err != nil {
+			return nil, err
+		}
+		return redisstore.Open(cfg.RedisURL, cfg.Deployment, bundle)
 	}
 	if err := os.MkdirAll(cfg.DataDir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data directory: %w", err)

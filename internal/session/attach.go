@@ -101,11 +101,6 @@ func (s *session) revive(cause string) (*sandbox, error) {
 	m := s.manager
 	ctx, cancel := context.WithTimeout(s.ctx, engineTimeout)
 	defer cancel()
-	// A write proves the lease: a stalled replica must not restart another's sandbox.
-	if err := s.commit(ctx, 0, func(*store.Record) {}); err != nil {
-		return nil, err
-	}
-	s.disconnect()
 	record := s.snapshot()
 	if record.Sandbox == nil {
 		return nil, whyNoSandbox(&record)
@@ -114,6 +109,11 @@ func (s *session) revive(cause string) (*sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A stalled replica must not restart another's sandbox, so nothing slow comes after this.
+	if err := s.proveLease(ctx); err != nil {
+		return nil, err
+	}
+	s.disconnect()
 	err = m.config.Runtime.Revive(ctx, spec)
 	if errors.Is(err, container.ErrGone) {
 		if err := s.end(ctx, cause); err != nil {

@@ -53,6 +53,7 @@ func (s *session) leaveRunning(j *job, c *cell, cause error) error {
 	s.mu.Lock()
 	s.cell = nil
 	s.mu.Unlock()
+	j.left = cause
 	if c.IdempotencyKey != "" {
 		return cause
 	}
@@ -142,9 +143,9 @@ func (s *session) finish(j *job, c *cell, v *verdict) {
 	}
 	s.record.Running = nil
 	if sameLoss(v.notice, s.record.Notice) && c.forModel() {
+		unread := *s.record.Notice
 		s.record.Notice = nil
 		if j.waiters == 0 {
-			unread := *s.record.Notice
 			unread.ToldIn = c.Number
 			s.record.Notice = &unread
 		}

@@ -241,36 +241,3 @@ func (s *session) enterLocked(c *cell) {
 func (s *session) newOutputs() *outputs {
 	return &outputs{collector: format.NewCollector(s.manager.config.OutputLimits)}
 }
-
-// resumeLocked queues a job that sees out a cell which nobody follows: an
-// earlier daemon started it, or the engine went away while it ran.
-func (s *session) resumeLocked() {
-	running := s.record.Running
-	if running == nil || s.record.Sandbox == nil || s.queue.running != nil {
-		return
-	}
-	j := s.newJob(func(j *job) error { return s.resume(j, *running) })
-	j.key, j.fingerprint, j.begun = running.IdempotencyKey, running.Fingerprint, true
-	_ = s.enqueueLocked(j, true) // refused only at shutdown, and then the next daemon does it
-}
-
-func (s *session) resume(j *job, running store.Running) error {
-	defer s.use()()
-	entry, err := s.execution(j.ctx, running.Number)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return err
-	}
-	c := newCell(running, entry.Source, Language(entry.Language), entry.Code)
-	s.mu.Lock()
-	if s.record.Sandbox == nil {
-		s.mu.Unlock()
-		return ErrExpired
-	}
-	s.enterLocked(c)
-	s.mu.Unlock()
-
-	ctx, cancel := context.WithDeadlineCause(j.ctx, c.StartedAt.Add(c.Timeout), errCellTimeout)
-	defer cancel()
-	end, err := s.settle(ctx, c, nil)
-	return s.conclude(j, c, end, err)
-}

@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,6 +21,7 @@ const (
 // saved, so a reader who looks here first never misses one.
 type journal struct {
 	changes, saved int // the record is unsaved while these differ
+	doubted        int // the lease is in doubt until this change is saved
 	saving         bool
 	executions     map[int64]*store.Execution
 	receipts       map[string]*store.Receipt
@@ -119,7 +119,7 @@ func (s *session) flush(ctx context.Context) error {
 	if clean {
 		return nil
 	}
-	return s.commit(ctx, 0, func(*store.Record) {})
+	return s.proveLease(ctx)
 }
 
 // commit changes the record if, and only if, the change could be saved. It runs
@@ -139,6 +139,11 @@ func (s *session) commit(ctx context.Context, quota int, change func(*store.Reco
 		err := s.fenced(ctx, func(ctx context.Context, lease store.Lease) error {
 			return s.manager.config.Store.Save(ctx, lease, update)
 		})
+		if storeIsDown(err) { // it may have been applied all the same, so it is written over
+			s.mu.Lock()
+			s.saveSoonLocked()
+			s.mu.Unlock()
+		}
 		if err != nil {
 			return fmt.Errorf("save the session: %w", err)
 		}
@@ -164,53 +169,4 @@ func (s *session) erase(ctx context.Context) error {
 	s.record = store.Record{}
 	s.unsaved.clear()
 	return nil
-}
-
-// fenced makes a write under the lease. A caller's hang-up does not cut it
-// short, since memory and the store could then disagree.
-func (s *session) fenced(ctx context.Context, write func(context.Context, store.Lease) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
-	defer cancel()
-	s.mu.Lock()
-	lease := s.lease
-	s.mu.Unlock()
-	err := write(ctx, lease)
-	if errors.Is(err, store.ErrFenced) {
-		if lease, err = s.reclaim(ctx); err == nil {
-			err = write(ctx, lease)
-		}
-	}
-	if errors.Is(err, store.ErrFenced) {
-		s.retire()
-		return ErrMoved
-	}
-	return err
-}
-
-// reclaim takes the lease again from a store that has forgotten it, as a Redis
-// without persistence does. A new owner would have closed our stream to the
-// guest, so a guest that still answers shows that there has been none.
-func (s *session) reclaim(ctx context.Context) (store.Lease, error) {
-	s.mu.Lock()
-	box := s.box
-	s.mu.Unlock()
-	if box == nil {
-		return store.Lease{}, store.ErrFenced
-	}
-	if _, err := box.guest.Usage(ctx); err != nil {
-		return store.Lease{}, store.ErrFenced
-	}
-	config := &s.manager.config
-	lease, err := config.Store.Acquire(ctx, s.key, config.Replica)
-	if err != nil {
-		return store.Lease{}, err
-	}
-	if lease.Owner.ID != config.Replica.ID {
-		return store.Lease{}, store.ErrFenced
-	}
-	s.log.Warn("the store had lost this session's lease; saving the session again")
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lease = lease
-	return lease, nil
 }

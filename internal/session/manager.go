@@ -30,6 +30,7 @@ type Manager struct {
 	config   Config
 	profiles atomic.Pointer[map[string]*Profile]
 	pool     *pool
+	standing standing
 	events   *eventLog
 	boots    lock // bounds how many sandboxes start at once for callers
 	saves    lock // bounds how many sessions are saved at once unasked
@@ -168,24 +169,6 @@ func pause(ctx context.Context, duration time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
-}
-
-func (m *Manager) heartbeat() {
-	ctx, cancel := context.WithTimeout(m.ctx, m.config.LeaseTTL/2)
-	defer cancel()
-	if err := m.config.Store.Heartbeat(ctx, m.config.Replica, m.config.LeaseTTL); err != nil && m.ctx.Err() == nil {
-		m.config.Log.Warn("could not renew this replica's leases", "err", err)
-	}
-}
-
-// AwaitDeath returns nil once the store no longer counts a replica as alive.
-func (m *Manager) AwaitDeath(ctx context.Context, replica store.Replica) error {
-	for pause(ctx, m.config.LeaseTTL/4) {
-		if alive, err := m.config.Store.Replicas(ctx); err == nil && !slices.Contains(alive, replica) {
-			return nil
-		}
-	}
-	return context.Cause(ctx)
 }
 
 func (m *Manager) resident() []*session {

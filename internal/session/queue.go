@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -24,6 +25,8 @@ type job struct {
 	begun            bool // the code is in the kernel, so a cancellation must be carried out and not just reported
 	key, fingerprint string
 	reply            *Reply // set before done is closed
+	resumes          bool   // it sees out a cell that was left running
+	left             error  // why it left its cell running, if it did
 
 	// Guarded by the session's mu.
 	waiters  int
@@ -115,14 +118,28 @@ func (s *session) serve(j *job) {
 		}
 		s.mu.Lock()
 		s.endLocked(j, err)
-		j = nil
-		if len(s.queue.waiting) > 0 {
-			j = s.queue.waiting[0]
-			s.queue.waiting = slices.Delete(s.queue.waiting, 0, 1)
-		}
+		j = s.nextLocked(j)
 		s.queue.running = j
 		s.mu.Unlock()
 	}
+}
+
+// nextLocked lets no job overtake a cell that was left running, whose outcome
+// would then be lost. Each try to reach that cell that fails, fails one job too.
+func (s *session) nextLocked(ended *job) *job {
+	if s.cellLeftLocked() && ended.resumes && len(s.queue.waiting) > 0 {
+		s.withdrawLocked(s.queue.waiting[0], cmp.Or(ended.err, ended.left, ErrSandbox))
+	}
+	if len(s.queue.waiting) == 0 {
+		return nil
+	}
+	if s.cellLeftLocked() {
+		s.manager.jobs.Add(1) // even in a drain, which is waiting for the others
+		return s.resumeJobLocked()
+	}
+	next := s.queue.waiting[0]
+	s.queue.waiting = slices.Delete(s.queue.waiting, 0, 1)
+	return next
 }
 
 func (s *session) endLocked(j *job, err error) {

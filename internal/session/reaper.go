@@ -59,7 +59,7 @@ func (r *reaper) round() error {
 	for _, record := range records {
 		mine[record.Sandbox.ID] = true
 	}
-	return errors.Join(r.removeOrphans(sandboxes, mine), r.enforceDisk(), r.enforceRetention())
+	return errors.Join(r.removeOrphans(sandboxes, mine), r.enforceDisk(), r.enforceTTLs(), r.enforceRetention())
 }
 
 // accountedFor looks in the pool before the sessions, which is the way that sandboxes move.
@@ -162,6 +162,17 @@ func (s *session) endSandbox(ctx context.Context, id, cause string) error {
 	return s.end(ctx, cause)
 }
 
+// enforceTTLs ends the hibernated sessions whose time is up, which frees their checkpoints.
+func (r *reaper) enforceTTLs() error {
+	ctx, cancel := context.WithTimeout(r.ctx, engineTimeout)
+	defer cancel()
+	keys, err := r.config.Store.Overdue(ctx, time.Now(), retentionBatch)
+	if err != nil {
+		return err
+	}
+	return r.visit(ctx, keys, func(s *session) error { return s.endIfDue(ctx) })
+}
+
 func (r *reaper) enforceRetention() error {
 	if r.config.Retention == 0 {
 		return nil
@@ -173,12 +184,20 @@ func (r *reaper) enforceRetention() error {
 	if err != nil {
 		return err
 	}
+	return r.visit(ctx, keys, func(s *session) error {
+		_, err := s.deleteIf(ctx, func(record *store.Record) bool { return record.Sandbox == nil && record.LastUsedAt.Before(cutoff) })
+		return err
+	})
+}
+
+// visit does work on each of the sessions that this replica can own, until it fails.
+func (r *reaper) visit(ctx context.Context, keys []store.Key, work func(*session) error) error {
 	for _, key := range keys {
 		s, err := r.pin(ctx, key)
 		if err != nil {
 			continue // another replica has it, or the next round will
 		}
-		_, err = s.deleteIf(ctx, func(record *store.Record) bool { return record.Sandbox == nil && record.LastUsedAt.Before(cutoff) })
+		err = work(s)
 		s.unpin()
 		if err != nil {
 			return err

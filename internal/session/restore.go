@@ -91,7 +91,7 @@ func (h *Handle) replace(ctx context.Context, src *source, travel *store.Travel,
 		})
 	}
 	if err != nil {
-		pool.destroy(fresh)
+		pool.drop(fresh, err)
 		return err
 	}
 	s.swap(old, fresh)

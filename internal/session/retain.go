@@ -46,8 +46,7 @@ func (s *session) collectLater() {
 			return
 		}
 		defer s.saving.release()
-		// The write proves the lease, and that the store lists no more than we do.
-		err := s.commit(s.ctx, 0, func(*store.Record) {})
+		err := s.proveLease(s.ctx) // and that the store lists no more than we do
 		record := s.snapshot()
 		if err == nil && exists(&record) {
 			var keep []string
@@ -56,7 +55,7 @@ func (s *session) collectLater() {
 			}
 			ctx, cancel := context.WithTimeout(s.ctx, saveTimeout)
 			defer cancel()
-			err = s.shelf(&record).Collect(ctx, keep)
+			err = s.shelf(&record).Guarded(s.proveLease).Collect(ctx, keep)
 		}
 		if err != nil && s.ctx.Err() == nil {
 			s.log.Warn("could not collect unused chunks; the next checkpoint tries again", "err", err)
@@ -86,7 +85,7 @@ func (s *session) eraseWithCheckpoints(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := s.shelf(&record).Destroy(ctx); err != nil {
+	if err := s.shelf(&record).Guarded(s.proveLease).Destroy(ctx); err != nil {
 		return fmt.Errorf("remove the checkpoints: %w", err)
 	}
 	return s.erase(ctx)

@@ -59,7 +59,7 @@ type Handle struct {
 // Open makes this replica the owner of a thread, or returns a [*RemoteError].
 // It neither creates the session nor renews it. The handle must be closed.
 func (m *Manager) Open(ctx context.Context, tenant Tenant, thread ThreadID) (*Handle, error) {
-	s, err := m.pin(ctx, store.Key{Tenant: tenant.Name, Thread: string(thread)})
+	s, err := m.pinForCaller(ctx, store.Key{Tenant: tenant.Name, Thread: string(thread)})
 	if err != nil {
 		return nil, err
 	}

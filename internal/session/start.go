@@ -160,11 +160,23 @@ func (st *starter) attempt(fill filler) (*sandbox, error) {
 	}
 	if err != nil {
 		st.unreserve()
-		pool.destroy(fresh)
+		pool.drop(fresh, err)
 		return nil, err
 	}
 	pool.forget(fresh.plan.ID)
 	return fresh.box, nil
+}
+
+// drop gets rid of a sandbox that did not become the session's. If the write that
+// says it did may have been applied, another replica may be using it by now, so
+// it is left to the reaper.
+func (p *pool) drop(fresh *spare, why error) {
+	if !storeIsDown(why) && !errors.Is(why, ErrMoved) {
+		p.destroy(fresh)
+		return
+	}
+	fresh.box.close()
+	p.forget(fresh.plan.ID)
 }
 
 // reserve records a sandbox before it is made or used, which is also what counts it against the quota.

@@ -32,6 +32,7 @@ type Encoded struct {
 	Record     []byte             `json:"record"`
 	Live       bool               `json:"live"`
 	LastUsed   int64              `json:"last_used_us"`
+	Deadline   int64              `json:"deadline_us,omitempty"` // when a hibernated record expires; else 0
 	Executions []EncodedExecution `json:"executions,omitempty"`
 	Receipts   []EncodedReceipt   `json:"receipts,omitempty"`
 }
@@ -65,6 +66,9 @@ func Encode(key Key, update Update) (Encoded, error) {
 		return Encoded{}, fmt.Errorf("encode record: %w", err)
 	}
 	out := Encoded{Record: value, Live: record.Sandbox != nil, LastUsed: record.LastUsedAt.UnixMicro()}
+	if record.Hibernated && !out.Live && !record.ExpiresAt.IsZero() {
+		out.Deadline = record.ExpiresAt.UnixMicro()
+	}
 	for _, execution := range update.Executions {
 		if execution.Number < 1 {
 			return Encoded{}, fmt.Errorf("execution number %d is not positive", execution.Number)

@@ -77,8 +77,9 @@ type Store interface {
 	// that has lost its data has a new one.
 	ID(ctx context.Context) (string, error)
 
-	// Heartbeat keeps the replica, and so its leases, alive for ttl.
-	Heartbeat(ctx context.Context, self Replica, ttl time.Duration) error
+	// Heartbeat keeps the replica, and so its leases, alive for ttl. It reports
+	// whether the replica was alive until then.
+	Heartbeat(ctx context.Context, self Replica, ttl time.Duration) (wasAlive bool, err error)
 	// Resign ends the replica's life at once.
 	Resign(ctx context.Context, replicaID string) error
 	// Replicas lists those that are alive.
@@ -89,7 +90,8 @@ type Store interface {
 	// Release gives a lease up. It does nothing if the lease is no longer held.
 	Release(ctx context.Context, lease Lease) error
 
-	// Save applies all of the update or none of it.
+	// Save applies all of the update or none of it. Make a session's writes one at
+	// a time: one that has failed is then never applied after a later one.
 	Save(ctx context.Context, lease Lease, update Update) error
 	// Delete removes the record, history and receipts, if any. The lease stays.
 	Delete(ctx context.Context, lease Lease) error
@@ -102,6 +104,8 @@ type Store interface {
 	// Unused returns records with no sandbox that were last used before the
 	// given time, oldest first.
 	Unused(ctx context.Context, before time.Time, limit int) ([]Key, error)
+	// Overdue returns hibernated records that expire before the given time, earliest first.
+	Overdue(ctx context.Context, before time.Time, limit int) ([]Key, error)
 	// Executions returns the history after the given number, oldest first.
 	Executions(ctx context.Context, key Key, after int64, limit int) ([]Execution, error)
 	// Receipt finds an idempotency key that has not expired.

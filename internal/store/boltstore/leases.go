@@ -18,11 +18,12 @@ type heartbeat struct {
 }
 
 // Heartbeat implements store.Store.
-func (s *Store) Heartbeat(_ context.Context, self store.Replica, ttl time.Duration) error {
+func (s *Store) Heartbeat(_ context.Context, self store.Replica, ttl time.Duration) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	_, wasAlive := s.alive(self.ID)
 	s.replicas[self.ID] = heartbeat{self, s.now().Add(ttl)}
-	return nil
+	return wasAlive, nil
 }
 
 // Resign implements store.Store.

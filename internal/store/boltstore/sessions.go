@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	bolt "go.etcd.io/bbolt"
+
 	"github.com/kernelboxd/kernelboxd/internal/store"
 )
 
@@ -97,12 +99,22 @@ func (s *Store) records(choose func(*tables) [][]byte) ([]store.Record, error) {
 
 // Unused implements store.Store.
 func (s *Store) Unused(_ context.Context, before time.Time, limit int) ([]store.Key, error) {
+	return s.earliest(func(t *tables) *bolt.Bucket { return t.unused }, before, limit)
+}
+
+// Overdue implements store.Store.
+func (s *Store) Overdue(_ context.Context, before time.Time, limit int) ([]store.Key, error) {
+	return s.earliest(func(t *tables) *bolt.Bucket { return t.overdue }, before, limit)
+}
+
+// earliest reads an index whose keys are a time and a name.
+func (s *Store) earliest(index func(*tables) *bolt.Bucket, before time.Time, limit int) ([]store.Key, error) {
 	if limit < 1 {
 		return nil, store.ErrLimit
 	}
 	var keys []store.Key
 	err := s.with(func(t *tables) error {
-		for entry := range scan(t.unused, nil, nil) {
+		for entry := range scan(index(t), nil, nil) {
 			if len(keys) == limit || decodeInt(entry) >= before.UnixMicro() {
 				break
 			}

@@ -17,6 +17,8 @@ type tables struct {
 	records  *bolt.Bucket // name -> last use, JSON
 	live     *bolt.Bucket // name, if it has a sandbox
 	unused   *bolt.Bucket // last use, name, if it has none
+	deadline *bolt.Bucket // name -> expiry, if it is hibernated and has one
+	overdue  *bolt.Bucket // that expiry, name
 	history  *bolt.Bucket // id, number -> JSON
 	totals   *bolt.Bucket // id -> entries and bytes in the history
 	receipts *bolt.Bucket // id, digest of the idempotency key -> expiry, JSON
@@ -39,6 +41,8 @@ func openTables(tx *bolt.Tx) (*tables, error) {
 		records:  bucket("records"),
 		live:     bucket("live"),
 		unused:   bucket("unused"),
+		deadline: bucket("deadline"),
+		overdue:  bucket("overdue"),
 		history:  bucket("history"),
 		totals:   bucket("totals"),
 		receipts: bucket("receipts"),
@@ -71,7 +75,11 @@ func (t *tables) unindex(name []byte) error {
 	if old == nil {
 		return nil
 	}
-	return errors.Join(t.live.Delete(name), t.unused.Delete(slices.Concat(old[:intBytes], name)))
+	err := errors.Join(t.live.Delete(name), t.unused.Delete(slices.Concat(old[:intBytes], name)))
+	if deadline := t.deadline.Get(name); deadline != nil {
+		err = errors.Join(err, t.overdue.Delete(slices.Concat(deadline, name)), t.deadline.Delete(name))
+	}
+	return err
 }
 
 func (t *tables) putRecord(name []byte, save *store.Encoded) error {
@@ -82,7 +90,12 @@ func (t *tables) putRecord(name []byte, save *store.Encoded) error {
 	if save.Live {
 		return t.live.Put(name, present)
 	}
-	return t.unused.Put(slices.Concat(lastUsed, name), present)
+	err := t.unused.Put(slices.Concat(lastUsed, name), present)
+	if save.Deadline != 0 {
+		deadline := encodeInt(save.Deadline)
+		err = errors.Join(err, t.deadline.Put(name, deadline), t.overdue.Put(slices.Concat(deadline, name), present))
+	}
+	return err
 }
 
 func (t *tables) putExecutions(id []byte, executions []store.EncodedExecution) error {

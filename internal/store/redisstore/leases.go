@@ -15,9 +15,14 @@ import (
 const sweepBatch = 512
 
 // Heartbeat implements store.Store. It also removes some expired receipts.
-func (s *Store) Heartbeat(ctx context.Context, self store.Replica, ttl time.Duration) error {
-	_, err := s.call(ctx, "heartbeat", store.Key{}, self.ID, self.URL, ttl.Microseconds(), time.Now().UnixMicro(), sweepBatch)
-	return err
+func (s *Store) Heartbeat(ctx context.Context, self store.Replica, ttl time.Duration) (bool, error) {
+	reply, err := s.call(ctx, "heartbeat", store.Key{}, s.grace.Load(), self.ID, self.URL, ttl.Microseconds(), time.Now().UnixMicro(), sweepBatch)
+	if err != nil {
+		s.grace.Store(ttl.Microseconds())
+		return false, err
+	}
+	s.grace.Store(0)
+	return reply[0] == "alive", nil
 }
 
 // Resign implements store.Store.
@@ -28,7 +33,7 @@ func (s *Store) Resign(ctx context.Context, replicaID string) error {
 
 // Replicas implements store.Store.
 func (s *Store) Replicas(ctx context.Context) ([]store.Replica, error) {
-	reply, err := s.call(ctx, "replicas", store.Key{})
+	reply, err := s.call(ctx, "replicas", store.Key{}, s.grace.Load())
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +48,7 @@ func (s *Store) Replicas(ctx context.Context) ([]store.Replica, error) {
 // Acquire implements store.Store.
 func (s *Store) Acquire(ctx context.Context, key store.Key, self store.Replica) (store.Lease, error) {
 	seen := s.epoch.Load()
-	reply, err := s.call(ctx, "acquire", key, self.ID, self.URL, seen)
+	reply, err := s.call(ctx, "acquire", key, s.grace.Load(), self.ID, self.URL, seen)
 	if err != nil {
 		return store.Lease{}, err
 	}

@@ -19,7 +19,7 @@ func (s *Store) Save(ctx context.Context, lease store.Lease, update store.Update
 		return err
 	}
 	args := []any{
-		token(lease), lease.Key.Thread, encoded.Record, encoded.Live, encoded.LastUsed, update.Quota,
+		token(lease), s.writes.Add(1), lease.Key.Thread, encoded.Record, encoded.Live, encoded.LastUsed, encoded.Deadline, update.Quota,
 		store.MaxHistoryEntries, store.MaxHistoryBytes, time.Now().UnixMicro(),
 		len(encoded.Executions), len(encoded.Receipts),
 	}
@@ -35,7 +35,7 @@ func (s *Store) Save(ctx context.Context, lease store.Lease, update store.Update
 
 // Delete implements store.Store.
 func (s *Store) Delete(ctx context.Context, lease store.Lease) error {
-	_, err := s.call(ctx, "delete", lease.Key, token(lease), lease.Key.Thread)
+	_, err := s.call(ctx, "delete", lease.Key, token(lease), s.writes.Add(1), lease.Key.Thread)
 	return err
 }
 
@@ -98,10 +98,19 @@ func parseName(name string) (store.Key, error) {
 
 // Unused implements store.Store.
 func (s *Store) Unused(ctx context.Context, before time.Time, limit int) ([]store.Key, error) {
+	return s.earliest(ctx, "unused", before, limit)
+}
+
+// Overdue implements store.Store.
+func (s *Store) Overdue(ctx context.Context, before time.Time, limit int) ([]store.Key, error) {
+	return s.earliest(ctx, "overdue", before, limit)
+}
+
+func (s *Store) earliest(ctx context.Context, operation string, before time.Time, limit int) ([]store.Key, error) {
 	if limit < 1 {
 		return nil, store.ErrLimit
 	}
-	reply, err := s.call(ctx, "unused", store.Key{}, before.UnixMicro(), limit)
+	reply, err := s.call(ctx, operation, store.Key{}, before.UnixMicro(), limit)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,8 @@ package redisstore
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -49,19 +51,28 @@ type Store struct {
 	client *redis.Client
 	prefix string
 	epoch  atomic.Int64 // the highest seen, for a Redis that has forgotten it
+	writes atomic.Int64 // numbers them, so that Redis can refuse one that the network held back
+	grace  atomic.Int64 // the leases' microseconds if the last heartbeat failed, else 0
 }
 
 var _ store.Store = (*Store)(nil)
 
 // Open prepares a client for a redis:// or rediss:// URL, and does not connect
-// yet. Daemons share sessions if they name the same deployment.
-func Open(rawURL, deployment string) (*Store, error) {
+// yet. Daemons share sessions if they name the same deployment. For TLS it
+// trusts the system's authorities, and those in the PEM bundle, if any.
+func Open(rawURL, deployment string, caBundle []byte) (*Store, error) {
 	if deployment == "" {
 		return nil, errors.New("the deployment needs a name")
 	}
 	options, err := parseURL(rawURL)
 	if err != nil {
 		return nil, err
+	}
+	if options.TLSConfig != nil && caBundle != nil {
+		if options.TLSConfig.RootCAs, err = x509.SystemCertPool(); err != nil {
+			return nil, fmt.Errorf("read the system's certificates: %w", err)
+		}
+		options.TLSConfig.RootCAs.AppendCertsFromPEM(caBundle)
 	}
 	options.DialTimeout = dialTimeout
 	options.DialerRetries = 1                          // counts attempts
@@ -141,6 +152,9 @@ func (s *Store) call(ctx context.Context, operation string, key store.Key, args 
 // translate tells an outage from a refusal that waiting will not mend, such as
 // a wrong password.
 func translate(err error) error {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("the Redis server is not trusted; name a private authority with --ca-bundle: %w", err)
+	}
 	if _, answered := errors.AsType[redis.Error](err); !answered || passing.MatchString(err.Error()) {
 		return &store.UnavailableError{Backend: "Redis", Err: err}
 	}

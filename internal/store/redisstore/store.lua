@@ -14,9 +14,11 @@ local name = tenant .. ':' .. ARGV[4]
 local meta = prefix .. 'meta'                       -- hash: version, id, epoch
 local replicas = prefix .. 'replicas'               -- hash: id -> "expiry url"
 local leases = prefix .. 'leases'                   -- hash: name -> "epoch owner"
+local writes = prefix .. 'writes'                   -- hash: name -> the number of the lease's latest write
 local records = prefix .. 'records'                 -- hash: name -> JSON
 local live = prefix .. 'live'                       -- set: the names that have a sandbox
 local unused = prefix .. 'unused'                   -- sorted set: the other names, by last use
+local overdue = prefix .. 'overdue'                 -- sorted set: hibernated names with a TTL, by its end
 local expiries = prefix .. 'expiries'               -- sorted set: "name key" of receipts by expiry
 local threads = prefix .. 'threads:' .. tenant      -- sorted set: unencoded threads, bytewise
 local counted = prefix .. 'live:' .. tenant         -- set: the names that count against the quota
@@ -70,6 +72,37 @@ local function url_if_alive(id, now)
   return tonumber(expiry) > now and url
 end
 
+-- After an outage every replica looks dead, and the first one back would take all
+-- sessions. So if the caller could not reach Redis, and nobody else has lately,
+-- each gets the time of one lease to come back.
+local function forgive_outage(grace, now)
+  grace = tonumber(grace)
+  if grace == 0 then
+    return
+  end
+  local entries = call('HGETALL', replicas)
+  for i = 2, #entries, 2 do
+    if tonumber((split(entries[i]))) > now + grace / 2 then
+      return
+    end
+  end
+  for i = 2, #entries, 2 do
+    local _, url = split(entries[i])
+    call('HSET', replicas, entries[i - 1], digits(now + grace) .. ' ' .. url)
+  end
+end
+
+-- A write whose sender has given up on it can still arrive, even after a later one.
+local function may_write(token, number)
+  return call('HGET', leases, name) == token and tonumber(number) >= tonumber(call('HGET', writes, name) or 0)
+end
+
+local function earliest(index, before, limit)
+  local reply = call('ZRANGEBYSCORE', index, '-inf', '(' .. before, 'LIMIT', 0, limit)
+  table.insert(reply, 1, 'ok')
+  return reply
+end
+
 local function sweep(now, limit)
   for _, entry in ipairs(call('ZRANGEBYSCORE', expiries, '-inf', now, 'LIMIT', 0, limit)) do
     local session, key = split(entry)
@@ -105,12 +138,14 @@ function op.id(fresh)
   return {'ok', id or fresh}
 end
 
-function op.heartbeat(id, url, ttl, caller_now, sweep_limit)
+function op.heartbeat(grace, id, url, ttl, caller_now, sweep_limit)
+  local now = clock()
+  local was_alive = url_if_alive(id, now)
   -- The one exception to the order of writes. Sweeping is safe to do alone, and
   -- a replica should not lose its sessions just because Redis is full.
   call('HDEL', replicas, id)
   sweep(caller_now, sweep_limit)
-  local now = clock()
+  forgive_outage(grace, now)
   mark_version()
   call('HSET', replicas, id, digits(now + ttl) .. ' ' .. url)
   for _, other in ipairs(call('HKEYS', replicas)) do
@@ -118,7 +153,7 @@ function op.heartbeat(id, url, ttl, caller_now, sweep_limit)
       call('HDEL', replicas, other)
     end
   end
-  return ok
+  return {'ok', was_alive and 'alive' or 'dead'}
 end
 
 function op.resign(id)
@@ -126,8 +161,9 @@ function op.resign(id)
   return ok
 end
 
-function op.replicas()
+function op.replicas(grace)
   local reply, now = {'ok'}, clock()
+  forgive_outage(grace, now)
   for _, id in ipairs(call('HKEYS', replicas)) do
     local url = url_if_alive(id, now)
     if url then
@@ -138,8 +174,9 @@ function op.replicas()
   return reply
 end
 
-function op.acquire(id, url, highest_seen)
+function op.acquire(grace, id, url, highest_seen)
   local now, held = clock(), call('HGET', leases, name)
+  forgive_outage(grace, now)
   if held then
     local epoch, owner = split(held)
     local owner_url = owner ~= id and url_if_alive(owner, now)
@@ -153,19 +190,21 @@ function op.acquire(id, url, highest_seen)
   mark_version()
   call('HSET', meta, 'epoch', epoch)
   call('HSET', leases, name, epoch .. ' ' .. id)
+  call('HDEL', writes, name)
   return {'ok', epoch, id, url}
 end
 
 function op.release(token)
   if call('HGET', leases, name) == token then
     call('HDEL', leases, name)
+    call('HDEL', writes, name)
   end
   return ok
 end
 
 -- The executions and receipts follow the named arguments in ARGV.
-function op.save(token, thread, record, has_sandbox, last_used, quota, max_entries, max_bytes, now, n_executions, n_receipts)
-  if call('HGET', leases, name) ~= token then
+function op.save(token, number, thread, record, has_sandbox, last_used, deadline, quota, max_entries, max_bytes, now, n_executions, n_receipts)
+  if not may_write(token, number) then
     return {'fenced'}
   end
   has_sandbox, quota = has_sandbox == '1', tonumber(quota)
@@ -174,6 +213,7 @@ function op.save(token, thread, record, has_sandbox, last_used, quota, max_entri
     return {'quota'}
   end
 
+  call('HSET', writes, name, number)
   if call('HSET', records, name, record) == 1 then
     call('ZADD', threads, 0, thread)
   end
@@ -186,8 +226,13 @@ function op.save(token, thread, record, has_sandbox, last_used, quota, max_entri
     call('SADD', live, name)
     call('SADD', counted, name)
   end
+  if deadline ~= '0' then
+    call('ZADD', overdue, deadline, name)
+  elseif not had_sandbox then
+    call('ZREM', overdue, name)
+  end
 
-  local at = 16
+  local at = 18
   for _ = 1, tonumber(n_executions) do
     add_execution(ARGV[at], ARGV[at + 1])
     at = at + 2
@@ -207,12 +252,14 @@ function op.save(token, thread, record, has_sandbox, last_used, quota, max_entri
 end
 
 -- The receipts' entries in expiries are left to the sweep, to bound the work.
-function op.delete(token, thread)
-  if call('HGET', leases, name) ~= token then
+function op.delete(token, number, thread)
+  if not may_write(token, number) then
     return {'fenced'}
   end
   call('UNLINK', history, numbers, receipts)
+  call('HSET', writes, name, number)
   call('HDEL', records, name)
+  call('ZREM', overdue, name)
   call('ZREM', threads, thread)
   call('ZREM', unused, name)
   call('SREM', live, name)
@@ -241,9 +288,11 @@ function op.live()
 end
 
 function op.unused(before, limit)
-  local reply = call('ZRANGEBYSCORE', unused, '-inf', '(' .. before, 'LIMIT', 0, limit)
-  table.insert(reply, 1, 'ok')
-  return reply
+  return earliest(unused, before, limit)
+end
+
+function op.overdue(before, limit)
+  return earliest(overdue, before, limit)
 end
 
 function op.executions(after, limit, max_bytes)
@@ -262,4 +311,4 @@ local stored = call('HGET', meta, 'version')
 if stored and tonumber(stored) > tonumber(version) then
   return {'version', stored}
 end
-return op[ARGV[1]](unpack(ARGV, 5, 15))
+return op[ARGV[1]](unpack(ARGV, 5, 17))

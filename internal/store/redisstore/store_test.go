@@ -2,13 +2,7 @@ package redisstore
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"net"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,7 +22,7 @@ var (
 
 func mustOpen(t testing.TB, url, deployment string) *Store {
 	t.Helper()
-	s, err := Open(url, deployment)
+	s, err := Open(url, deployment, nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	return s
@@ -39,6 +33,12 @@ func acquire(t *testing.T, s *Store) store.Lease {
 	lease, err := s.Acquire(t.Context(), key, self)
 	require.NoError(t, err)
 	return lease
+}
+
+func heartbeat(t *testing.T, s *Store, replica store.Replica, ttl time.Duration) {
+	t.Helper()
+	_, err := s.Heartbeat(t.Context(), replica, ttl)
+	require.NoError(t, err)
 }
 
 func idOf(t *testing.T, s *Store) string {
@@ -81,7 +81,7 @@ func TestDeploymentsAreApart(t *testing.T) {
 		require.NoError(t, err)
 		require.Empty(t, replicas)
 
-		require.NoError(t, s.Heartbeat(t.Context(), self, time.Hour))
+		heartbeat(t, s, self, time.Hour)
 		require.NoError(t, s.Save(t.Context(), acquire(t, s), update))
 		_, err = mustOpen(t, server.URL, deployment).Get(t.Context(), key)
 		require.NoError(t, err)
@@ -139,8 +139,8 @@ func TestRedisThatTakesNoWritesIsUnavailable(t *testing.T) {
 		_, err = s.Get(t.Context(), key)
 		require.ErrorIs(t, err, store.ErrNotFound)
 		if name == "OOM" {
-			require.NoError(t, s.Heartbeat(t.Context(), self, time.Hour), "a full Redis takes no leases away")
-			require.NoError(t, s.Delete(t.Context(), lease), "and can be emptied")
+			heartbeat(t, s, self, time.Hour) // a full Redis takes no leases away
+			require.NoError(t, s.Delete(t.Context(), lease), "a full Redis can be emptied")
 		}
 		do(t, s, c.mend...)
 		require.NoError(t, s.Save(t.Context(), lease, update))
@@ -210,12 +210,12 @@ func TestNothingIsLeftBehind(t *testing.T) {
 		full.Receipts = append(full.Receipts, store.Receipt{Key: "call " + strconv.Itoa(i), ExpiresAt: time.Unix(1, 0)})
 	}
 	require.NoError(t, s.Save(t.Context(), lease, full))
-	require.NoError(t, s.Heartbeat(t.Context(), store.Replica{ID: "dead"}, 0))
+	heartbeat(t, s, store.Replica{ID: "dead"}, 0)
 	require.EqualValues(t, 10, s.client.HLen(t.Context(), s.prefix+"receipts:acme:t1").Val())
 
 	require.NoError(t, s.Delete(t.Context(), lease))
 	require.NoError(t, s.Release(t.Context(), lease))
-	require.NoError(t, s.Heartbeat(t.Context(), self, time.Hour))
+	heartbeat(t, s, self, time.Hour)
 	require.NoError(t, s.Resign(t.Context(), self.ID))
 	require.Equal(t, []string{s.prefix + "meta"}, s.client.Keys(t.Context(), "*").Val())
 }
@@ -233,32 +233,20 @@ func TestPasswordWorksAndIsNeverShown(t *testing.T) {
 		"redis://:hunter/2@h", "redis://:hunter%zz@h", "redis://:1?hunter=@h", "redis://hunter:1#2@h",
 		"http://:hunter@h", "hunter@h", "redis://:hunter@h/x",
 	} {
-		_, err := Open(url, "d")
+		_, err := Open(url, "d", nil)
 		require.ErrorContains(t, err, "not valid", url)
 		require.NotContains(t, err.Error(), "hunter")
 	}
 }
 
 func TestTLS(t *testing.T) {
-	source := httptest.NewTLSServer(nil) // for its certificate
-	source.Close()
-	privateKey, err := x509.MarshalPKCS8PrivateKey(source.TLS.Certificates[0].PrivateKey)
-	require.NoError(t, err)
-	file := filepath.Join(t.TempDir(), "redis.pem")
-	require.NoError(t, os.WriteFile(file, append(
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: source.Certificate().Raw}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: privateKey})...), 0o600))
-	addr := storetest.FreeAddr(t)
-	_, port, err := net.SplitHostPort(addr)
-	require.NoError(t, err)
-	storetest.StartRedis(t, "--tls-port", port, "--tls-cert-file", file, "--tls-key-file", file, "--tls-auth-clients", "no")
+	addr, authority := storetest.StartRedisWithTLS(t)
+	_, err := mustOpen(t, "rediss://"+addr, "d").ID(t.Context())
+	require.ErrorContains(t, err, "--ca-bundle")
+	require.NotErrorAs(t, err, new(*store.UnavailableError), "waiting will not mend it")
 
-	s := mustOpen(t, "rediss://"+addr, "d")
-	_, err = s.ID(t.Context())
-	require.ErrorAs(t, err, new(*tls.CertificateVerificationError))
-
-	s = mustOpen(t, "rediss://"+addr, "d")
-	s.client.Options().TLSConfig.RootCAs = x509.NewCertPool()
-	s.client.Options().TLSConfig.RootCAs.AddCert(source.Certificate())
+	s, err := Open("rediss://"+addr, "d", authority)
+	require.NoError(t, err)
+	defer s.Close()
 	require.NotEmpty(t, idOf(t, s))
 }

@@ -33,14 +33,15 @@ func (s suite) replicasLiveByHeartbeat() {
 	}
 	odd := store.Replica{ID: "odd one: 1", URL: ""}
 	for _, replica := range []store.Replica{bob, odd, alice} {
-		s.heartbeat(replica, time.Hour)
+		require.False(s.t, s.heartbeat(replica, time.Hour))
 	}
 	require.Equal(s.t, []store.Replica{alice, bob, odd}, replicas())
 
 	require.NoError(s.t, s.store.Resign(s.t.Context(), bob.ID))
-	s.heartbeat(alice, time.Millisecond)
+	require.True(s.t, s.heartbeat(alice, time.Millisecond))
 	require.Eventually(s.t, func() bool { return len(replicas()) == 1 }, Patience, time.Millisecond)
 	require.Equal(s.t, []store.Replica{odd}, replicas())
+	require.False(s.t, s.heartbeat(alice, time.Hour))
 }
 
 func (s suite) leaseStaysWithALiveOwner() {

@@ -171,6 +171,31 @@ func (s suite) liveAndUnusedFollowTheSandbox() {
 	require.Equal(s.t, []store.Key{a, c}, s.unused(farOff, 10))
 }
 
+func (s suite) overdueAreHibernatedPastTTL() {
+	a, b, c := store.Key{Thread: "a"}, store.Key{Thread: "b"}, store.Key{Tenant: "acme", Thread: "c"}
+	hibernate := func(key store.Key, expires time.Time) {
+		s.save(store.Update{Record: store.Record{Key: key, Hibernated: true, ExpiresAt: expires}})
+	}
+	overdue := func(before time.Time, limit int) []store.Key {
+		keys, err := s.store.Overdue(s.t.Context(), before, limit)
+		require.NoError(s.t, err)
+		return keys
+	}
+	hibernate(store.Key{Thread: "no TTL"}, time.Time{})
+	hibernate(a, someDay)
+	hibernate(b, someDay.Add(time.Second))
+	hibernate(c, someDay.Add(time.Minute))
+	hibernate(a, someDay.Add(time.Hour))
+	require.Equal(s.t, []store.Key{b, c, a}, overdue(farOff, 10))
+	require.Equal(s.t, []store.Key{b}, overdue(farOff, 1))
+	require.Equal(s.t, []store.Key{b}, overdue(someDay.Add(time.Minute), 10))
+
+	s.save(sample(a))
+	s.save(store.Update{Record: store.Record{Key: b, ExpiresAt: someDay}})
+	s.remove(c)
+	require.Empty(s.t, overdue(farOff, 10), "woken, ended and deleted")
+}
+
 func (s suite) limitsMustBePositive() {
 	_, err := s.store.List(s.t.Context(), "", "", 0)
 	require.ErrorIs(s.t, err, store.ErrLimit)

@@ -42,6 +42,7 @@ func Run(t *testing.T, open func(*testing.T) store.Store) {
 		"HostileTextStaysApart":         suite.hostileTextStaysApart,
 		"ListPagesBytewise":             suite.listPagesBytewise,
 		"LiveAndUnusedFollowTheSandbox": suite.liveAndUnusedFollowTheSandbox,
+		"OverdueAreHibernatedPastTTL":   suite.overdueAreHibernatedPastTTL,
 		"LimitsMustBePositive":          suite.limitsMustBePositive,
 		"HistoryPagesAndReplaces":       suite.historyPagesAndReplaces,
 		"HistoryIsBoundedInEntries":     suite.historyIsBoundedInEntries,
@@ -70,9 +71,11 @@ type suite struct {
 	store store.Store
 }
 
-func (s suite) heartbeat(replica store.Replica, ttl time.Duration) {
+func (s suite) heartbeat(replica store.Replica, ttl time.Duration) (wasAlive bool) {
 	s.t.Helper()
-	require.NoError(s.t, s.store.Heartbeat(s.t.Context(), replica, ttl))
+	wasAlive, err := s.store.Heartbeat(s.t.Context(), replica, ttl)
+	require.NoError(s.t, err)
+	return wasAlive
 }
 
 func (s suite) acquire(key store.Key, replica store.Replica) store.Lease {
