@@ -56,7 +56,13 @@ func StartWith(t testing.TB, options Options) *Daemon {
 // its own data directory. With --redis-url the two share their sessions.
 func (d *Daemon) Replica(t testing.TB) *Daemon {
 	t.Helper()
-	replica, err := newDaemon(d.Options, t.TempDir(), d.Deployment)
+	return d.ReplicaWith(t, d.Options)
+}
+
+// ReplicaWith is [Daemon.Replica] with other options.
+func (d *Daemon) ReplicaWith(t testing.TB, options Options) *Daemon {
+	t.Helper()
+	replica, err := newDaemon(options, t.TempDir(), d.Deployment)
 	require.NoError(t, err)
 	replica.Key = d.Key
 	return replica.runDuring(t)
@@ -91,7 +97,7 @@ func (d *Daemon) runDuring(t testing.TB) *Daemon {
 	t.Cleanup(func() {
 		err := d.close()
 		if t.Failed() {
-			t.Logf("the end of the daemon's log:\n%s", tail(d.Log(), 4<<10))
+			t.Logf("the end of the daemon's log:\n%s", tail(d.Log(), *logBytes))
 		}
 		require.NoError(t, err)
 	})

@@ -17,9 +17,10 @@ type Forwarder struct {
 	network, target string
 	workers         sync.WaitGroup
 
-	mu    sync.Mutex // guards the rest
-	cut   bool
-	conns map[net.Conn]bool
+	mu      sync.Mutex // guards the rest
+	cut     bool
+	stalled chan struct{} // closed when the stall ends; nil without one
+	conns   map[net.Conn]bool
 }
 
 // ForwardEngine forwards to the Docker engine, and returns the setting that makes a daemon use it.
@@ -43,6 +44,7 @@ func Forward(t testing.TB, network, target string) *Forwarder {
 	})
 	t.Cleanup(func() {
 		_ = listener.Close()
+		f.Mend()
 		f.Cut()
 		f.workers.Wait()
 	})
@@ -60,11 +62,25 @@ func (f *Forwarder) Cut() {
 	clear(f.conns)
 }
 
-// Mend lets new connections through again.
+// Stall holds back all that is sent, as a network that loses packets does. It
+// arrives after [Forwarder.Mend], even if its sender has given up by then.
+func (f *Forwarder) Stall() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.stalled == nil {
+		f.stalled = make(chan struct{})
+	}
+}
+
+// Mend lets everything through again.
 func (f *Forwarder) Mend() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.cut = false
+	if f.stalled != nil {
+		close(f.stalled)
+		f.stalled = nil
+	}
 }
 
 func (f *Forwarder) admit(client, server net.Conn) bool {
@@ -83,14 +99,29 @@ func (f *Forwarder) serve(client net.Conn) {
 	defer server.Close()
 	if f.admit(client, server) {
 		var upstream sync.WaitGroup
-		upstream.Go(func() { relay(server, client) })
-		relay(client, server)
+		upstream.Go(func() { f.relay(server, client) })
+		f.relay(client, server)
 		upstream.Wait()
 	}
 }
 
-func relay(to, from net.Conn) {
-	_, _ = io.Copy(to, from)
+type stallingWriter struct {
+	io.Writer
+	forwarder *Forwarder
+}
+
+func (w stallingWriter) Write(p []byte) (int, error) {
+	w.forwarder.mu.Lock()
+	stalled := w.forwarder.stalled
+	w.forwarder.mu.Unlock()
+	if stalled != nil {
+		<-stalled
+	}
+	return w.Writer.Write(p)
+}
+
+func (f *Forwarder) relay(to, from net.Conn) {
+	_, _ = io.Copy(stallingWriter{to, f}, from)
 	if half, ok := to.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	}

@@ -22,6 +22,8 @@ const Patience = 3 * time.Minute
 // parallelism is above the number of cores, since most tests wait.
 const parallelism = "8"
 
+var logBytes = flag.Int("log-bytes", 4<<10, "how much of each daemon's log a failed test shows")
+
 var (
 	scratch string // holds the binaries and the shared daemon's files
 	shared  *Daemon
