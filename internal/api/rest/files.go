@@ -2,7 +2,6 @@ package rest
 
 import (
 	"io"
-	"mime"
 	"net/http"
 	"strconv"
 	"strings"
@@ -14,10 +13,7 @@ import (
 	"github.com/kernelboxd/kernelboxd/internal/session"
 )
 
-const (
-	bytesType  = "application/octet-stream"
-	copyBuffer = 256 << 10
-)
+const bytesType = "application/octet-stream"
 
 func (h handlers) fileRoutes() []route {
 	const where = "A relative path is under /workspace."
@@ -109,23 +105,9 @@ func download(w http.ResponseWriter, r *http.Request, handle *session.Handle, st
 		return err
 	}
 	return handle.ReadFile(r.Context(), step, path, func(info guest.FileInfo, content io.Reader) error {
-		// A cell wrote this, so a browser must never show it as a page of ours.
-		w.Header().Set("Content-Type", bytesType)
-		w.Header().Set("Content-Disposition", attachment(info.Name))
-		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
-		w.Header().Set("Content-Length", strconv.FormatInt(info.Size, 10))
-		if r.Method == http.MethodHead {
-			return nil
-		}
-		if _, err := io.CopyBuffer(api.Unstalled(w), content, make([]byte, min(copyBuffer, max(info.Size, 1)))); err != nil {
-			panic(http.ErrAbortHandler) // the status is sent; a short body is the only way left to fail
-		}
+		api.SendFile(w, r, info, content)
 		return nil
 	})
-}
-
-func attachment(name string) string {
-	return mime.FormatMediaType("attachment", map[string]string{"filename": name})
 }
 
 func removeFile(w http.ResponseWriter, r *http.Request, handle *session.Handle, step *session.Step) error {

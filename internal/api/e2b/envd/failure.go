@@ -2,12 +2,15 @@ package envd
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/kernelboxd/kernelboxd/internal/api"
+	"github.com/kernelboxd/kernelboxd/internal/guest"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 )
 
@@ -23,6 +26,10 @@ var (
 	unauthenticated = kind{"unauthenticated", http.StatusUnauthorized}
 	denied          = kind{"permission_denied", http.StatusForbidden}
 	notFound        = kind{"not_found", http.StatusNotFound}
+	alreadyExists   = kind{"already_exists", http.StatusConflict}
+	unsupportedType = kind{"invalid_argument", http.StatusUnsupportedMediaType}
+	unimplemented   = kind{"unimplemented", http.StatusNotImplemented}
+	missedSome      = kind{"data_loss", http.StatusInternalServerError}
 	rateLimited     = kind{"resource_exhausted", http.StatusTooManyRequests}
 	noSpace         = kind{"failed_precondition", http.StatusInsufficientStorage}
 	timedOut        = kind{"deadline_exceeded", http.StatusGatewayTimeout}
@@ -63,6 +70,10 @@ func (s service) failureOf(r *http.Request, err error) *failure {
 	switch {
 	case errors.Is(err, session.ErrNotFound), errors.Is(err, session.ErrExpired), errors.Is(err, session.ErrHibernated):
 		return gone.errorf("The sandbox was not found, or is paused") // the SDKs look for "was not found"
+	case guest.HasCode(err, guest.CodeExists):
+		return alreadyExists.errorf("%s", err)
+	case guest.HasCode(err, guest.CodeOverflow):
+		return missedSome.errorf("%s", err)
 	case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, session.ErrSandbox):
 		return timedOut.errorf("The call ran out of time")
 	}
@@ -74,6 +85,18 @@ func (s service) failureOf(r *http.Request, err error) *failure {
 	return k.errorf("%s", problem.Detail)
 }
 
+// paused ends a stream whose sandbox was paused under it.
+func paused(what string) *failure {
+	return gone.errorf("The sandbox was not found among the running ones: it was paused, which ended %s", what)
+}
+
+// cutOff reports whether a stream ended for the daemon's reasons, in a sandbox that may be well.
+func (s service) cutOff(err error) bool {
+	return errors.Is(err, guest.ErrDisconnected) || errors.Is(err, context.Canceled) && s.Closing().Err() != nil
+}
+
+func (f *failure) inConnect() any { return map[string]string{"code": f.code, "message": f.message} }
+
 func (f *failure) writePlain(w http.ResponseWriter) {
 	writeJSON(w, f.status, map[string]any{"code": f.status, "message": f.message})
 }
@@ -83,7 +106,7 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 }
 
 func marshal(value any) []byte {
-	data, err := json.Marshal(value)
+	data, err := json.Marshal(value, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		panic(err) // only our own types come here
 	}
