@@ -30,13 +30,7 @@ type Record struct {
 	Hibernated bool              `json:"hibernated,omitempty"` // its state is in Saved.Head alone
 	Saved      Saved             `json:"saved,omitzero"`
 	Term       *Term             `json:"term,omitempty"`
-	Aliases    []Alias           `json:"aliases,omitempty"` // of KernelID, oldest first
-}
-
-// Alias is a further id of a session's kernel, which a notebook was given.
-type Alias struct {
-	ID      string `json:"id"`
-	Dropped bool   `json:"dropped,omitempty"`
+	Aliases    []string          `json:"aliases,omitempty"` // further ids that notebooks know the kernel by, oldest first
 }
 
 // Sandbox is recorded before it is made, so that none is ever unaccounted for.
