@@ -32,6 +32,15 @@ test("a deep agent keeps each thread's files and variables over its turns", asyn
   assert.match(await say(id, "read_file", { file_path: "/workspace/sum.txt" }), /\b42\b/);
 });
 
+test("a subagent works in its parent's sandbox", async () => {
+  const description = JSON.stringify({ name: PYTHON, args: { code: "delegated = total" } });
+  await turn(agentOn(new KernelBoxSandbox()), thread(id), "task", {
+    description,
+    subagent_type: "general-purpose",
+  });
+  assert.equal((await client.execute(id, "delegated")).result, "3");
+});
+
 test("a large result is moved to a file that the agent can read", async () => {
   const agent = agentOn(new KernelBoxSandbox());
   const message = await turn(agent, thread(id), "execute", { command: "seq 100000" });
