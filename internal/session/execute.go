@@ -108,7 +108,12 @@ func (h *Handle) replayOrRun(j *job, request *Request) (err error) {
 			return err
 		}
 	}
-	if j.reply, err = s.replay(j.ctx, j.key, j.fingerprint, true); j.reply == nil && err == nil {
+	runs, err := s.runsOf(j.ctx, j.key)
+	if err != nil {
+		return err
+	}
+	if j.reply, err = s.replay(j.ctx, runs, j.fingerprint, true); j.reply == nil && err == nil {
+		c.Earlier = asEarlier(runs)
 		return h.run(j, c, request.Session)
 	}
 	if c.rewound && err == nil {
@@ -228,7 +233,7 @@ func (s *session) unbeginLocked(c *cell) {
 	s.record.Running = nil
 	s.record.Executions--
 	s.unsaved.dropExecution(c.Number)
-	s.unsaved.addReceipt(store.Receipt{Key: c.IdempotencyKey, ExpiresAt: c.StartedAt})
+	s.unsaved.addReceipt(receiptBefore(c))
 	s.saveSoonLocked()
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/store"
@@ -13,6 +14,8 @@ import (
 const (
 	keyLifetime = 24 * time.Hour
 	maxKeyBytes = 256
+	// maxEarlierRuns bounds a receipt, whose key runs again after each rewind.
+	maxEarlierRuns = 64
 )
 
 var errKeyReused = fmt.Errorf("%w. Send a new key with new code", ErrKeyReused)
@@ -39,6 +42,7 @@ func (s *session) journalLocked(c *cell, reply, slimReply json.RawMessage) {
 			Number:      c.Number,
 			ExpiresAt:   c.StartedAt.Add(keyLifetime),
 			Reply:       slimReply,
+			Earlier:     c.Earlier,
 		})
 	}
 	s.saveSoonLocked()
@@ -53,33 +57,71 @@ func (s *session) replayEarly(ctx context.Context, request *Request, fingerprint
 	if !wouldWait {
 		return nil, nil //nolint:nilnil // as from replay
 	}
-	return s.replay(ctx, key, fingerprint, false)
+	runs, err := s.runsOf(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return s.replay(ctx, runs, fingerprint, false)
 }
 
-// replay returns the reply of the call that had this key, or nil if the code has
-// yet to run. In its own turn a job knows that no other will finish that call.
-func (s *session) replay(ctx context.Context, key, fingerprint string, ownTurn bool) (*Reply, error) {
+// runsOf lists the cells that had this key, newest first.
+func (s *session) runsOf(ctx context.Context, key string) ([]store.Receipt, error) {
 	receipt, err := s.receipt(ctx, key)
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		return nil, nil //nolint:nilnil // a new key is no failure
-	case err != nil:
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
 		return nil, err
-	case isUndone(s.snapshot().Saved.Undone, receipt.Number):
-		return nil, nil //nolint:nilnil // what it did has been taken back
+	}
+	runs := append([]store.Receipt{receipt}, receipt.Earlier...)
+	runs[0].Earlier = nil
+	return runs, nil
+}
+
+// asEarlier makes the runs of a key fit for the receipt of its next one.
+func asEarlier(runs []store.Receipt) []store.Receipt {
+	var earlier []store.Receipt
+	for _, run := range runs[:min(len(runs), maxEarlierRuns)] {
+		run.Reply = nil
+		earlier = append(earlier, run)
+	}
+	return earlier
+}
+
+// receiptBefore is what the key of a cell that will not run goes back to.
+func receiptBefore(c *cell) store.Receipt {
+	if len(c.Earlier) == 0 {
+		return store.Receipt{Key: c.IdempotencyKey, ExpiresAt: c.StartedAt}
+	}
+	receipt := c.Earlier[0]
+	receipt.Earlier = c.Earlier[1:]
+	return receipt
+}
+
+// replay returns the reply of the run that no restore has taken back, or nil if the
+// code has yet to run. In its own turn a job knows that no other will finish that run.
+func (s *session) replay(ctx context.Context, runs []store.Receipt, fingerprint string, ownTurn bool) (*Reply, error) {
+	undone := s.snapshot().Saved.Undone
+	i := slices.IndexFunc(runs, func(run store.Receipt) bool { return !isUndone(undone, run.Number) })
+	if i < 0 {
+		return nil, nil //nolint:nilnil // a new key is no failure
+	}
+	receipt := runs[i]
+	switch {
 	case receipt.Fingerprint != fingerprint:
 		return nil, errKeyReused
 	case receipt.Reply == nil && !ownTurn:
 		return nil, nil //nolint:nilnil // it may be running
-	case receipt.Reply == nil:
-		failure := unknownOutcome()
-		reply := s.bareReply(StatusAborted, StateKept, failure.Name, failure.Value)
-		reply.ExecutionID = receipt.ExecutionID
-		return reply.asReplay(), nil
 	}
 	stored := receipt.Reply
 	if entry, err := s.execution(ctx, receipt.Number); err == nil && entry.ID == receipt.ExecutionID && entry.Reply != nil {
 		stored = entry.Reply
+	}
+	if stored == nil {
+		failure := unknownOutcome()
+		reply := s.bareReply(StatusAborted, StateKept, failure.Name, failure.Value)
+		reply.ExecutionID = receipt.ExecutionID
+		return reply.asReplay(), nil
 	}
 	var reply Reply
 	if err := json.Unmarshal(stored, &reply); err != nil {

@@ -56,6 +56,7 @@ type Running struct {
 	Timeout        time.Duration `json:"timeout_ns"`
 	Budget         int           `json:"budget"` // of the reply's text
 	Observe        bool          `json:"observe,omitempty"`
+	Earlier        []Receipt     `json:"earlier,omitempty"` // for its receipt
 }
 
 // Notice is a loss of state.
@@ -97,4 +98,7 @@ type Receipt struct {
 	// Reply is the reply without its bulk, for when the history no longer has
 	// it. It is empty until the cell has ended.
 	Reply json.RawMessage `json:"reply,omitempty"`
+	// Earlier lists the key's runs that a restore had taken back, newest first and
+	// without their replies. Another restore can bring one of them back.
+	Earlier []Receipt `json:"earlier,omitempty"`
 }
