@@ -9,6 +9,8 @@ import (
 
 type backend interface {
 	folder(name string) folder
+	// folders names those that exist, and perhaps other things.
+	folders(ctx context.Context) ([]string, error)
 }
 
 // folder holds one shelf's objects. An object is whole or absent. Errors wrap

@@ -145,13 +145,20 @@ func (b bucket) has(ctx context.Context, name string) (bool, error) {
 	return err == nil, err
 }
 
-func (b bucket) list(ctx context.Context) (names []string, err error) {
+func (b bucket) list(ctx context.Context) ([]string, error)    { return b.names(ctx, true) }
+func (b bucket) folders(ctx context.Context) ([]string, error) { return b.names(ctx, false) }
+
+func (b bucket) names(ctx context.Context, recursive bool) (names []string, err error) {
 	err = request(ctx, b.prefix, func(ctx context.Context) error {
-		for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix, Recursive: true}) {
+		for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix, Recursive: recursive}) {
 			if object.Err != nil {
 				return object.Err
 			}
-			if name := strings.TrimPrefix(object.Key, b.prefix); name != "" {
+			name := strings.TrimPrefix(object.Key, b.prefix)
+			if !recursive {
+				name = strings.TrimSuffix(name, "/")
+			}
+			if name != "" {
 				names = append(names, name)
 			}
 		}

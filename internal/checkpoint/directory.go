@@ -104,6 +104,8 @@ func (d directory) list(context.Context) ([]string, error) {
 	return names, d.unlessAbsent(err)
 }
 
+func (d directory) folders(ctx context.Context) ([]string, error) { return d.list(ctx) }
+
 func (d directory) remove(ctx context.Context, names []string) error {
 	for _, name := range names {
 		if err := cmp.Or(ctx.Err(), d.unlessAbsent(os.Remove(d.path(name)))); err != nil {

@@ -35,6 +35,7 @@ var suite = map[string]func(t *testing.T, location string){
 	"CollectRacesDraftsAndCopies":      collectRacesDraftsAndCopies,
 	"CollectStopsAtAnUnreadManifest":   collectStopsAtAnUnreadManifest,
 	"DestroyLeavesNothing":             destroyLeavesNothing,
+	"StraysAreTheShelvesOfNoSession":   straysAreTheShelvesOfNoSession,
 	"FormatOneOpens":                   formatOneOpens,
 }
 

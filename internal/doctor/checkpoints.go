@@ -16,17 +16,14 @@ func (c *checkup) checkCheckpoints(ctx context.Context) {
 		subject = "checkpoints"
 		remedy  = "Set --checkpoint-store to a directory or a bucket that this user can write to, or to off."
 	)
-	location := cmp.Or(c.Config.CheckpointStore, filepath.Join(c.Config.DataDir, "checkpoints"))
+	location := c.checkpointLocation()
 	if location == "off" {
 		c.Report(Finding{Warn, subject, "off, so an idle or crashed session loses its variables", "Set --checkpoint-store to keep them."})
 		return
 	}
-	if !strings.HasPrefix(location, "s3://") {
-		dir := filepath.Join(location, c.Config.Deployment)
-		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
-			c.Report(absentFinding(subject, dir, remedy))
-			return
-		}
+	if dir, unmade := c.unmadeCheckpointDir(); unmade {
+		c.Report(absentFinding(subject, dir, remedy))
+		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
@@ -39,4 +36,18 @@ func (c *checkup) checkCheckpoints(ctx context.Context) {
 		return
 	}
 	c.Report(Finding{Verdict: OK, Subject: subject, Detail: location + " can be written to"})
+}
+
+func (c *checkup) checkpointLocation() string {
+	return cmp.Or(c.Config.CheckpointStore, filepath.Join(c.Config.DataDir, "checkpoints"))
+}
+
+func (c *checkup) unmadeCheckpointDir() (dir string, unmade bool) {
+	location := c.checkpointLocation()
+	if strings.HasPrefix(location, "s3://") {
+		return "", false
+	}
+	dir = filepath.Join(location, c.Config.Deployment)
+	_, err := os.Stat(dir)
+	return dir, errors.Is(err, fs.ErrNotExist)
 }

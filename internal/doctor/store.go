@@ -43,20 +43,20 @@ func (c *checkup) checkStore(ctx context.Context) inventory {
 	return inv
 }
 
-// readStore lets go of the store at once, since no daemon can start while the file is open.
+// readStore does all that needs the store and lets go of it, since no daemon can start while the file is open.
 func (c *checkup) readStore(ctx context.Context) (inventory, error) {
 	s, err := c.OpenStore()
 	if err != nil {
 		return inventory{}, err
 	}
 	defer s.Close()
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	bounded, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	id, err := s.ID(ctx)
+	id, err := s.ID(bounded)
 	if err != nil {
 		return inventory{}, err
 	}
-	live, err := s.Live(ctx)
+	live, err := s.Live(bounded)
 	if err != nil {
 		return inventory{}, err
 	}
@@ -64,6 +64,7 @@ func (c *checkup) readStore(ctx context.Context) (inventory, error) {
 	for _, record := range live {
 		inv.recorded[record.Sandbox.ID] = true
 	}
+	c.checkStrayCheckpoints(ctx, s) // each of its many calls has its own bound
 	return inv, nil
 }
 

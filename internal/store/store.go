@@ -101,6 +101,8 @@ type Store interface {
 	List(ctx context.Context, tenant, after string, limit int) ([]Record, error)
 	// Live returns every record that has a sandbox.
 	Live(ctx context.Context) ([]Record, error)
+	// Keys names every record, as of one moment and in no order.
+	Keys(ctx context.Context) ([]Key, error)
 	// Unused returns records with no sandbox that were last used before the
 	// given time, oldest first.
 	Unused(ctx context.Context, before time.Time, limit int) ([]Key, error)

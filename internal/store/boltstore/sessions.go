@@ -97,6 +97,17 @@ func (s *Store) records(choose func(*tables) [][]byte) ([]store.Record, error) {
 	return records, nil
 }
 
+// Keys implements store.Store.
+func (s *Store) Keys(context.Context) (keys []store.Key, err error) {
+	err = s.with(func(t *tables) error {
+		for _, name := range keysUnder(t.records, nil) {
+			keys = append(keys, parseName(name))
+		}
+		return nil
+	})
+	return keys, err
+}
+
 // Unused implements store.Store.
 func (s *Store) Unused(_ context.Context, before time.Time, limit int) ([]store.Key, error) {
 	return s.earliest(func(t *tables) *bolt.Bucket { return t.unused }, before, limit)

@@ -96,6 +96,9 @@ func parseName(name string) (store.Key, error) {
 	return store.Key{Tenant: tenant, Thread: thread}, nil
 }
 
+// Keys implements store.Store.
+func (s *Store) Keys(ctx context.Context) ([]store.Key, error) { return s.keys(ctx, "keys") }
+
 // Unused implements store.Store.
 func (s *Store) Unused(ctx context.Context, before time.Time, limit int) ([]store.Key, error) {
 	return s.earliest(ctx, "unused", before, limit)
@@ -110,7 +113,12 @@ func (s *Store) earliest(ctx context.Context, operation string, before time.Time
 	if limit < 1 {
 		return nil, store.ErrLimit
 	}
-	reply, err := s.call(ctx, operation, store.Key{}, before.UnixMicro(), limit)
+	return s.keys(ctx, operation, before.UnixMicro(), limit)
+}
+
+// keys runs an operation that lists sessions by name.
+func (s *Store) keys(ctx context.Context, operation string, args ...any) ([]store.Key, error) {
+	reply, err := s.call(ctx, operation, store.Key{}, args...)
 	if err != nil {
 		return nil, err
 	}

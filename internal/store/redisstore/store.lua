@@ -287,6 +287,12 @@ function op.live()
   return records_named(call('SMEMBERS', live))
 end
 
+function op.keys()
+  local reply = call('HKEYS', records)
+  table.insert(reply, 1, 'ok')
+  return reply
+end
+
 function op.unused(before, limit)
   return earliest(unused, before, limit)
 end

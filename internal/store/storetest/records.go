@@ -169,6 +169,11 @@ func (s suite) liveAndUnusedFollowTheSandbox() {
 	s.save(expired(c, someDay.Add(time.Hour)))
 	require.Equal(s.t, []store.Key{b}, s.live())
 	require.Equal(s.t, []store.Key{a, c}, s.unused(farOff, 10))
+
+	s.remove(a)
+	keys, err := s.store.Keys(s.t.Context())
+	require.NoError(s.t, err)
+	require.ElementsMatch(s.t, []store.Key{b, c}, keys)
 }
 
 func (s suite) overdueAreHibernatedPastTTL() {
