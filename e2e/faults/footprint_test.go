@@ -1,0 +1,74 @@
+package faults
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kernelboxd/kernelboxd/e2e/internal/harness"
+)
+
+// What may be added to a footprint that is still called flat.
+const (
+	heapSlack      = 1 << 20
+	residentSlack  = 8 << 20
+	goroutineSlack = 30
+)
+
+// footprint is what a daemon holds. Its heap is what the last collection found alive, stacks included.
+type footprint struct{ heap, resident, goroutines float64 }
+
+func footprintOf(t testing.TB, d *harness.Daemon) footprint {
+	t.Helper()
+	metrics := string(d.Client(t).Get("/metrics").Want(http.StatusOK).Body)
+	return footprint{
+		heap:       numberAfter(t, metrics, "\ngo_memstats_next_gc_bytes ") / 2, // the collector aims at twice that
+		resident:   numberAfter(t, metrics, "\nprocess_resident_memory_bytes "),
+		goroutines: numberAfter(t, metrics, "\ngo_goroutines "),
+	}
+}
+
+func numberAfter(t testing.TB, text, label string) (number float64) {
+	t.Helper()
+	_, rest, _ := strings.Cut(text, label)
+	_, err := fmt.Sscanf(rest, "%g", &number)
+	require.NoError(t, err, label)
+	return number
+}
+
+func medianOf(samples []footprint) footprint {
+	var heap, resident, goroutines []float64
+	for _, sample := range samples {
+		heap, resident, goroutines = append(heap, sample.heap), append(resident, sample.resident), append(goroutines, sample.goroutines)
+	}
+	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+	return footprint{median(heap), median(resident), median(goroutines)}
+}
+
+// growthSince is empty if the footprint is flat.
+func (f footprint) growthSince(earlier footprint) (growth []string) {
+	check := func(what string, from, to, slack float64) {
+		if to > from+slack {
+			growth = append(growth, fmt.Sprintf("%s grew from %.0f to %.0f", what, from, to))
+		}
+	}
+	check("heap", earlier.heap, f.heap, heapSlack)
+	check("resident set", earlier.resident, f.resident, residentSlack)
+	check("goroutines", earlier.goroutines, f.goroutines, goroutineSlack)
+	return growth
+}
+
+func TestTheSoakTellsALeakFromASpike(t *testing.T) {
+	t.Parallel()
+	const cellsBetween = 6000
+	base := footprint{heap: 20 << 20, resident: 60 << 20, goroutines: 1500}
+	spike := footprint{2 * base.heap, 2 * base.resident, 2 * base.goroutines}
+	assert.Empty(t, medianOf([]footprint{base, spike, base}).growthSince(base))
+	leak := footprint{base.heap + 200*cellsBetween, base.resident + 2000*cellsBetween, base.goroutines + cellsBetween/100}
+	assert.Len(t, medianOf([]footprint{leak, base, leak}).growthSince(base), 3)
+}
