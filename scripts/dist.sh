@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: dist.sh FOLDER VERSION OS/ARCH...
-# Fills FOLDER with an archive for each platform, the Python package and checksums.
+# Fills FOLDER with an archive for each platform, the Python and TypeScript packages, and checksums.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
@@ -23,10 +23,12 @@ for platform; do
 done
 
 uv build --quiet --no-create-gitignore --out-dir "$stage/out" clients/python
+scripts/ensure-node-modules.sh clients/typescript
+(cd clients/typescript && npm pack --loglevel=warn --pack-destination "$stage/out" >&2)
 
 cd "$stage/out"
 if have sha256sum; then sha256sum -- *; else shasum -a 256 -- *; fi >"$stage/SHA256SUMS"
 mv "$stage/SHA256SUMS" .
 ls -1
-rm -f "$dist"/kernelboxd[_-]*.tar.gz "$dist"/kernelboxd-*.whl
+rm -f "$dist"/kernelboxd[_-]*.tar.gz "$dist"/kernelboxd-*.whl "$dist"/kernelboxd-*.tgz
 mv -- * "$dist"

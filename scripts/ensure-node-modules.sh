@@ -6,10 +6,12 @@
 [ $# = 1 ] || die "usage: $0 DIR"
 cd "$1"
 lock node
+needed="this needs Node.js 20 or later, with npm, on PATH"
 if ! have node || ! have npm; then
-	can_apt_install || die "the tests need Node.js 18 or later, with npm, on PATH."
+	can_apt_install || die "$needed."
 	apt_install nodejs npm
 fi
+[ "$(node -p 'parseInt(process.versions.node)')" -ge 20 ] || die "$needed, and found $(node --version)."
 cmp -s package-lock.json node_modules/installed-from && exit
 
 say "Installing the npm packages of $1."

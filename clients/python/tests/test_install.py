@@ -51,6 +51,8 @@ def test_from_make_dist(clone, tmp_path):
     dist = (clone / "dist").rename(tmp_path / "dist")
     (archive,) = dist.glob("kernelboxd_*.tar.gz")
     (wheel,) = dist.glob("*.whl")
+    (for_npm,) = dist.glob("*.tgz")
+    assert "package/dist/index.js" in run("tar", "-tzf", for_npm).split()
     run("tar", "-xzf", archive, cwd=tmp_path)
     (binary,) = tmp_path.glob("kernelboxd_*/kernelboxd")
     run_the_example(tmp_path, clone, binary, f"{wheel}[langchain]")

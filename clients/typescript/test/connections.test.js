@@ -1,10 +1,10 @@
-// Real cells and commands over connections that break.
+// Real cells and commands over connections that break, and past a rate limit.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Client } from "kernelboxd";
 import { Daemon } from "./daemon.js";
-import { collect, forwarder, heldCell } from "./harness.js";
+import { collect, forwarder, heldCell, waitUntil } from "./harness.js";
 
 const id = "connections";
 
@@ -39,6 +39,27 @@ test("a command that loses its connection is not sent again", async (t) => {
     code: "connection_lost",
     message: /may have run/,
   });
+});
+
+test("a tenant over its rate limit waits, and each call runs once", async (t) => {
+  const apiKey = process.env.KERNELBOX_TEST_LIMITED_KEY;
+  const [patient, hasty] = [new Client({ apiKey, retryFor: 180 }), new Client({ apiKey, retryFor: 0 })];
+  await patient.ensureSession(id);
+  const refusal = () => hasty.getSession(id).then(refusal);
+  await assert.rejects(refusal(), { name: "OverloadedError", code: "rate_limited", status: 429 });
+
+  const fetched = t.mock.method(globalThis, "fetch");
+  let rounds = 0;
+  await waitUntil(async () => {
+    rounds++;
+    await Promise.all([patient.runCommand(id, "echo a >> log"), patient.execute(id, "!echo b >> log")]);
+    const answers = await Promise.all(fetched.mock.calls.map(({ result }) => result));
+    return answers.some(({ status }) => status === 429);
+  });
+  assert.equal(
+    (await patient.runCommand(id, "sort log")).output,
+    "a\n".repeat(rounds) + "b\n".repeat(rounds),
+  );
 });
 
 test("a cell outlasts a daemon that is killed under it", async (t) => {

@@ -76,6 +76,20 @@ test("so does a tool that wraps it, and a subgraph", async () => {
   assert.equal(await count(), 2);
 });
 
+test("a call inside another tool runs again on a retry", async () => {
+  const [wrapper, failures] = [
+    tool(() => new KernelBoxTool().invoke(COUNT), { name: "wrapper" }),
+    [new Error("flaky")],
+  ];
+  const node = async () => {
+    await wrapper.invoke("");
+    if (failures.length) throw failures.pop();
+  };
+  const retryPolicy = { initialInterval: 0, jitter: false, logWarning: false };
+  await chain([node], new MemorySaver(), { retryPolicy }).invoke({ code: "" }, thread(id));
+  assert.equal(await count(), 2);
+});
+
 test("identical calls run outside a graph, without a checkpointer, side by side and in a replay", async () => {
   const box = new KernelBoxTool();
   for (const _ of [1, 2]) await box.invoke(toolCall(COUNT), thread(id));
@@ -183,7 +197,7 @@ test("loose arguments are understood, and bad ones go back to the model", async 
   }
 });
 
-test("overload goes to the model, and a daemon that is down ends the run", async (t) => {
+test("overload goes to the model, and a daemon that is down throws", async (t) => {
   const busy = new Client({ url: (await stub(t, problem(503, "at_capacity"))).url, retryFor: 0 });
   const message = await turn(graphWith(new KernelBoxTool({ client: busy })), thread(id), PYTHON, COUNT);
   assert.deepEqual(
@@ -196,6 +210,8 @@ test("overload goes to the model, and a daemon that is down ends the run", async
   );
   const down = new KernelBoxTool({ client: new Client({ url: await deadUrl(t) }) });
   await assert.rejects(turn(graphWith(down), thread(id), PYTHON, COUNT), /kernelboxd serve/);
+  const forgiving = createAgent({ model: new ScriptedModel(), tools: [down] });
+  assert.match((await turn(forgiving, thread(id), PYTHON, COUNT)).text, /kernelboxd serve/);
 });
 
 test("a plot reaches the model as an image block, if asked for", async () => {
