@@ -1,0 +1,3 @@
+# Settings, profiles and tenants: see docs/configuration.md.
+deployment: compose
+drain-timeout: 30s
