@@ -7,6 +7,8 @@ DIST ?= dist
 
 VENV := $(CURDIR)/.cache/venv/bin
 WEB := internal/api/web
+TS := clients/typescript
+NODE_LINTED := $(WEB) $(TS)
 PEERS := $(CURDIR)/.cache/peers/bin
 WITH_ENV := $(CURDIR)/scripts/with-env.sh
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
@@ -16,9 +18,12 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 find = $(shell find * \( -name node_modules -o -name '.?*' -o -name dist -o -name build \) -prune -o $(1) -print)
 PYTHON_TESTS ?= $(sort $(patsubst %/tests,%,$(patsubst %/,%,$(dir $(call find,-name 'test_*.py')))))
 python_source = $(shell find $(1) -name '.?*' -prune -o -name tests -prune -o -name '*.py' ! -name 'test_*' ! -name conftest.py -print)
+npm_run = @set -e; for dir in $(NODE_LINTED); do \
+	scripts/ensure-node-modules.sh $$dir; echo "npm run $(1) in $$dir"; (cd $$dir && npm run --silent $(1)); \
+done
 
 .NOTPARALLEL:
-.PHONY: help build guest engine venv image setup run test test-go test-python lint lint-go lint-python lint-web lint-shell fmt bench token-audit dist clean
+.PHONY: help build guest engine venv image setup run test test-go test-python test-typescript lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -43,7 +48,7 @@ setup: image ## Provide the engine, the binaries and the sandbox image
 run: setup ## Set up, then serve; ARGS='--listen :9000' passes flags
 	@exec $(WITH_ENV) $(BIN)/kernelboxd serve $(ARGS)
 
-test: test-go test-python ## Set up, then run every test
+test: test-go test-python test-typescript ## Set up, then run every test
 
 test-go: setup venv
 	@scripts/ensure-redis.sh
@@ -56,11 +61,16 @@ test-python: setup venv
 		echo "pytest $$dir"; (cd $$dir && PATH="$(VENV):$$PATH" $(WITH_ENV) python -m pytest -q --timeout 600); \
 	done
 
-lint: lint-go lint-python lint-web lint-shell ## Check all Go, Python, JavaScript and shell
+test-typescript: setup
+	@scripts/ensure-node-modules.sh $(TS)
+	cd $(TS) && $(WITH_ENV) npm test
 
+lint: lint-go lint-python lint-node lint-shell ## Check all Go, Python, TypeScript, JavaScript and shell
+
+# With the build's flags, the linter reuses the packages that the build compiled.
 lint-go:
 	@scripts/ensure-linter.sh
-	GOOS=linux .cache/bin/golangci-lint run
+	GOOS=linux CGO_ENABLED=0 GOFLAGS=-trimpath .cache/bin/golangci-lint run
 	cd benchmarks/tokens/count && $(CURDIR)/.cache/bin/golangci-lint run
 
 lint-python: venv
@@ -71,28 +81,28 @@ lint-python: venv
 	@echo mypy examples; $(VENV)/mypy --strict $(call python_source,examples)
 	@echo mypy benchmarks; $(VENV)/mypy --strict $(call python_source,benchmarks)
 
-$(WEB)/node_modules: $(WEB)/package-lock.json
-	cd $(WEB) && npm ci --no-audit --no-fund --ignore-scripts
-	@touch $@
-
-lint-web: $(WEB)/node_modules
-	cd $(WEB) && npm run --silent lint
+lint-node:
+	$(call npm_run,lint)
 
 lint-shell: venv
 	$(VENV)/shellcheck --external-sources .ci/run $(call find,-name '*.sh')
 
-fmt: venv $(WEB)/node_modules ## Format all Go, Python and JavaScript
+fmt: venv ## Format all Go, Python, TypeScript and JavaScript
 	@scripts/ensure-linter.sh
 	.cache/bin/golangci-lint fmt
 	$(VENV)/ruff check --quiet --select I --fix
 	$(VENV)/ruff format
-	cd $(WEB) && npm run --silent format
+	$(call npm_run,format)
 
 bench: setup ## Measure speed beside the peers; takes ONLY=cell,pool QUICK=1 PUBLISH=1 FROM=results.json
 	@scripts/ensure-redis.sh
 	@benchmarks/ensure-peers.sh
 	@$(WITH_ENV) $(PEERS)/python -m benchmarks.speed $(if $(ONLY),--only '$(ONLY)') $(if $(FROM),--from '$(FROM)') \
 		$(if $(filter 1,$(QUICK)),--quick) $(if $(filter 1,$(PUBLISH)),--publish)
+
+soak: setup ## Run 10,000 cells over 200 sessions, and fail unless memory is flat; takes PUBLISH=1
+	@scripts/ensure-redis.sh
+	$(WITH_ENV) go test ./e2e/faults -run NONE -bench Soak -benchtime 1x -timeout 30m $(if $(filter 1,$(PUBLISH)),-publish) $(ARGS)
 
 token-audit: setup ## Count tokens beside the peers; takes PUBLISH=1 and ARGS=--help
 	@benchmarks/ensure-peers.sh
