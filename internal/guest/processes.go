@@ -79,8 +79,8 @@ type ProcessOutput struct {
 	call     *call
 }
 
-// StartProcess starts p, with env under its own variables.
-func (c *Client) StartProcess(ctx context.Context, p Process, env map[string]string) (*ProcessOutput, error) {
+// StartProcess starts p, with env under its own variables, and a pid that is not among retired.
+func (c *Client) StartProcess(ctx context.Context, p Process, env map[string]string, retired []int) (*ProcessOutput, error) {
 	if !p.valid() {
 		return nil, &Error{Code: CodeTooLarge, Message: fmt.Sprintf(
 			"a command may have at most %d bytes, and %d with its variables; put a longer script in a file", maxArgument, maxProcessSize)}
@@ -88,7 +88,7 @@ func (c *Client) StartProcess(ctx context.Context, p Process, env map[string]str
 	if err := checkPath(p.Dir); err != nil {
 		return nil, err
 	}
-	return c.follow(ctx, Request{Op: OpStartProcess, Process: p, Env: env})
+	return c.follow(ctx, Request{Op: OpStartProcess, Process: p, Env: env, Retired: retired})
 }
 
 // FollowProcess reads a process's output, from the first byte that no reader has had.

@@ -24,7 +24,7 @@ func bash(script string) guest.Process { return guest.Process{Argv: []string{"ba
 
 func (s *sandbox) start(t testing.TB, p guest.Process) (*guest.ProcessOutput, guest.Process) {
 	t.Helper()
-	output, err := s.StartProcess(within(t), p, nil)
+	output, err := s.StartProcess(within(t), p, nil, nil)
 	require.NoError(t, err)
 	t.Cleanup(output.Close)
 	return output, guest.Process{PID: output.PID}
@@ -64,6 +64,25 @@ func TestProcesses(t *testing.T) {
 		text, end := wait(t, output)
 		assert.Equal(t, "["+strconv.Itoa(output.PID)+"][it's][$HOME][][a\nb]", text)
 		assert.Equal(t, guest.ProcessEnd{CommandResult: guest.CommandResult{ExitCode: 3}}, end)
+	})
+
+	t.Run("a retired pid is passed over, and the program runs once", func(t *testing.T) {
+		for _, terminal := range []*guest.TerminalSize{nil, {Columns: 80, Rows: 24}} {
+			first, _ := s.start(t, bash("true"))
+			wait(t, first)
+			var retired []int
+			for pid := range 20 {
+				retired = append(retired, first.PID+1+pid)
+			}
+			p := bash("printf %s $$")
+			p.Terminal = terminal
+			output, err := s.StartProcess(within(t), p, nil, retired)
+			require.NoError(t, err)
+			t.Cleanup(output.Close)
+			text, _ := wait(t, output)
+			assert.Equal(t, strconv.Itoa(output.PID), text)
+			assert.NotContains(t, retired, output.PID)
+		}
 	})
 
 	t.Run("it outlives the daemon, which gets the output and the end later", func(t *testing.T) {
@@ -175,7 +194,7 @@ func TestProcesses(t *testing.T) {
 			guest.CodeInvalidRequest: {Argv: []string{"echo", "\x00"}},
 			guest.CodeTooLarge:       bash(strings.Repeat(" ", 128<<10)),
 		} {
-			_, err := s.StartProcess(within(t), p, nil)
+			_, err := s.StartProcess(within(t), p, nil, nil)
 			requireCode(t, code, err)
 		}
 	})
@@ -186,7 +205,7 @@ func TestProcesses(t *testing.T) {
 			_, which := s.start(t, guest.Process{Argv: []string{"sleep", "316"}})
 			all = append(all, which)
 		}
-		_, err := s.StartProcess(within(t), bash("true"), nil)
+		_, err := s.StartProcess(within(t), bash("true"), nil, nil)
 		requireCode(t, guest.CodeTooManyCommands, err)
 		for _, which := range all {
 			require.NoError(t, s.SignalProcess(within(t), which, sigKill))

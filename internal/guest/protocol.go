@@ -89,6 +89,7 @@ type Request struct {
 	Command   Command           `json:"command,omitzero"`
 
 	Process     Process `json:"process,omitzero"`
+	Retired     []int   `json:"retired,omitempty"` // pids that Process must not have
 	Signal      int     `json:"signal,omitempty"`
 	Destination string  `json:"destination,omitempty"`
 	Depth       int     `json:"depth,omitempty"`

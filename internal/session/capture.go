@@ -76,6 +76,9 @@ func (s *session) beginCapture(ctx context.Context, kind string) (*capture, erro
 		return nil, c.end(ErrExpired)
 	}
 	c.meta.Image, c.meta.Undone = c.record.Sandbox.Image, c.record.Saved.Undone
+	if err := c.noteProcesses(box); err != nil {
+		return nil, c.end(fmt.Errorf("list the processes: %w", err))
+	}
 
 	stream, err := box.saveVariables(c.ctx, k)
 	if err != nil {

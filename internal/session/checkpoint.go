@@ -33,7 +33,7 @@ type Checkpoint struct {
 	Skipped     []Skipped `json:"skipped" nullable:"false" doc:"What could not be saved."`
 }
 
-// Skipped is a variable or a file that a checkpoint lacks.
+// Skipped is a variable, a file or a process that a checkpoint lacks.
 type Skipped struct {
 	Name   string `json:"name"`
 	Reason string `json:"reason"`
@@ -45,6 +45,8 @@ type checkpointMeta struct {
 	Skipped      []Skipped    `json:"skipped,omitempty"`
 	SkippedFiles []Skipped    `json:"skipped_files,omitempty"`
 	Undone       []store.Span `json:"undone,omitempty"`
+	Running      []int        `json:"running,omitempty"` // the pids of its processes
+	Lost         *store.Lost  `json:"lost,omitempty"`
 	// Untold is a loss that the state already lacks, and that the model had not heard of.
 	Untold *store.Notice `json:"untold,omitempty"`
 }
@@ -64,7 +66,7 @@ func (src *source) describe() Checkpoint {
 		Execution:   src.Execution,
 		Bytes:       src.manifest.Bytes,
 		StoredBytes: src.manifest.StoredBytes,
-		Skipped:     append(append([]Skipped{}, src.Skipped...), src.SkippedFiles...),
+		Skipped:     append(append([]Skipped{}, src.Skipped...), src.leftBehind()...),
 	}
 }
 

@@ -47,7 +47,8 @@ func (s *session) loadInto(ctx context.Context, fresh *spare, src *source, files
 		}
 		return loaded{}, sandboxError("restore the files", err)
 	}
-	result := loaded{source: src, missing: src.SkippedFiles}
+	fresh.plan.Lost = src.lostProcesses()
+	result := loaded{source: src, missing: src.leftBehind()}
 	k := box.liveKernel()
 	if filesOnly {
 		return result, nil

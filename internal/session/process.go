@@ -25,15 +25,16 @@ func (h *Handle) StartProcess(ctx context.Context, process guest.Process, reader
 		return guest.ProcessEnd{}, err
 	}
 	return h.readProcess(ctx, reader, func(box *sandbox) (*guest.ProcessOutput, error) {
-		env := overlay(box.manager.profile(box.profile).Env, h.session.snapshot().Env)
-		return box.guest.StartProcess(ctx, process, env)
+		record := h.session.snapshot()
+		return box.guest.StartProcess(ctx, process, overlay(box.manager.profile(box.profile).Env, record.Env), retiredPIDs(&record))
 	})
 }
 
 // FollowProcess reads a process from the first byte that no reader has had.
 func (h *Handle) FollowProcess(ctx context.Context, which guest.Process, reader ProcessReader) (guest.ProcessEnd, error) {
 	return h.readProcess(ctx, reader, func(box *sandbox) (*guest.ProcessOutput, error) {
-		return box.guest.FollowProcess(ctx, which)
+		output, err := box.guest.FollowProcess(ctx, which)
+		return output, h.session.explainPID(which, err)
 	})
 }
 
@@ -49,6 +50,9 @@ func (h *Handle) readProcess(ctx context.Context, reader ProcessReader, open fun
 	}
 	defer output.Close()
 	reader.OnStart(output.PID, output.Terminal)
+	if text := s.tellLostProcesses(); text != "" {
+		reader.OnNotice(text)
+	}
 	if output.Dropped > 0 {
 		reader.OnNotice(fmt.Sprintf("%d bytes of earlier output were dropped while nobody was connected.", output.Dropped))
 	}
@@ -80,26 +84,26 @@ func (h *Handle) ListProcesses(ctx context.Context) ([]guest.Process, error) {
 
 // SignalProcess signals a process and all that it started.
 func (h *Handle) SignalProcess(ctx context.Context, which guest.Process, signal int) error {
-	return h.tellGuest(ctx, func(g *guest.Client) error { return g.SignalProcess(ctx, which, signal) })
+	return h.tellProcess(ctx, which, func(g *guest.Client) error { return g.SignalProcess(ctx, which, signal) })
 }
 
 // WriteInput writes to a process's stdin or terminal, and waits while that is full.
 func (h *Handle) WriteInput(ctx context.Context, which guest.Process, data []byte) error {
-	return h.tellGuest(ctx, func(g *guest.Client) error { return g.WriteInput(ctx, which, data) })
+	return h.tellProcess(ctx, which, func(g *guest.Client) error { return g.WriteInput(ctx, which, data) })
 }
 
 // CloseInput ends a process's stdin.
 func (h *Handle) CloseInput(ctx context.Context, which guest.Process) error {
-	return h.tellGuest(ctx, func(g *guest.Client) error { return g.CloseInput(ctx, which) })
+	return h.tellProcess(ctx, which, func(g *guest.Client) error { return g.CloseInput(ctx, which) })
 }
 
 // ResizeTerminal changes the size of a process's terminal.
 func (h *Handle) ResizeTerminal(ctx context.Context, which guest.Process, size guest.TerminalSize) error {
-	return h.tellGuest(ctx, func(g *guest.Client) error { return g.ResizeTerminal(ctx, which, size) })
+	return h.tellProcess(ctx, which, func(g *guest.Client) error { return g.ResizeTerminal(ctx, which, size) })
 }
 
-// tellGuest makes a call with no result, which may lead a process to change files.
-func (h *Handle) tellGuest(ctx context.Context, call func(*guest.Client) error) error {
+// tellProcess makes a call with no result, which may lead a process to change files.
+func (h *Handle) tellProcess(ctx context.Context, which guest.Process, call func(*guest.Client) error) error {
 	_, err := withGuest(ctx, h, access{changes: true}, func(box *sandbox) (struct{}, error) { return struct{}{}, call(box.guest) })
-	return err
+	return h.session.explainPID(which, err)
 }

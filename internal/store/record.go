@@ -44,6 +44,7 @@ type Sandbox struct {
 	// KernelRun names the kernel process that holds the variables. It is empty
 	// once the loss of that process has been noted.
 	KernelRun string `json:"kernel_run,omitempty"`
+	Lost      *Lost  `json:"lost,omitempty"`
 }
 
 // Running is what another daemon needs to see a started cell to its end.

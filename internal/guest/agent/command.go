@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,10 +32,11 @@ var (
 )
 
 type command struct {
-	id    string
-	owner owner
-	stop  context.CancelCauseFunc
-	ended chan struct{} // closed when it can no longer be cancelled
+	id      string
+	owner   owner
+	retired []int // pids that its shell must not have
+	stop    context.CancelCauseFunc
+	ended   chan struct{} // closed when it can no longer be cancelled
 }
 
 func (a *agent) runCommand(stream net.Conn, spec guest.Command) (guest.CommandResult, error) {
@@ -59,7 +61,7 @@ func (a *agent) runCommand(stream net.Conn, spec guest.Command) (guest.CommandRe
 	if err := newOutlets(&stdout, &stderr); err != nil {
 		return guest.CommandResult{}, err
 	}
-	shell, err := a.spawnShell(c.owner, spec.Dir, script, childFiles{stdout: stdout.w, stderr: stderr.w}, spec.Env)
+	shell, err := a.spawnShell(c, spec.Dir, script, childFiles{stdout: stdout.w, stderr: stderr.w}, spec.Env)
 	if err != nil {
 		closeOutlets(&stdout, &stderr)
 		return guest.CommandResult{}, err
@@ -125,7 +127,7 @@ func (a *agent) cancelCommand(id string) error {
 }
 
 // spawnShell leaves the caller to close files.
-func (a *agent) spawnShell(o owner, workDir string, script []byte, files childFiles, variables ...map[string]string) (*child, error) {
+func (a *agent) spawnShell(c *command, workDir string, script []byte, files childFiles, variables ...map[string]string) (*child, error) {
 	dir := absolute(workDir)
 	if workDir == "" {
 		unlock(dir) // or no command could undo a chmod of the workspace
@@ -143,7 +145,13 @@ func (a *agent) spawnShell(o owner, workDir string, script []byte, files childFi
 		return nil, err
 	}
 	files.extra = input.r
-	shell, err := a.children.spawn(o, dir, []string{a.bash, "-c", runScript}, env, files)
+	argv := []string{a.bash, "-c", runScript}
+	shell, err := a.children.spawn(c.owner, dir, argv, env, files)
+	for err == nil && slices.Contains(c.retired, shell.pid) {
+		a.children.signal(shell, unix.SIGKILL) // it has had no script
+		<-shell.exited
+		shell, err = a.children.spawn(c.owner, dir, argv, env, files)
+	}
 	if err != nil {
 		closeOutlets(&input)
 		return nil, err

@@ -46,13 +46,13 @@ func execScript(argv []string) ([]byte, error) {
 	return script, nil
 }
 
-func (a *agent) startProgram(stream net.Conn, spec guest.Process, env map[string]string) (guest.ProcessEnd, error) {
+func (a *agent) startProgram(stream net.Conn, spec guest.Process, env map[string]string, retired []int) (guest.ProcessEnd, error) {
 	script, err := execScript(spec.Argv)
 	if err != nil {
 		return guest.ProcessEnd{}, err
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
-	p := &program{command: command{owner: detached, stop: stop, ended: make(chan struct{})}, spec: spec, output: newBacklog()}
+	p := &program{command: command{owner: detached, retired: retired, stop: stop, ended: make(chan struct{})}, spec: spec, output: newBacklog()}
 	if err := a.addCommand(&p.command); err != nil {
 		return guest.ProcessEnd{}, err
 	}
@@ -60,7 +60,7 @@ func (a *agent) startProgram(stream net.Conn, spec guest.Process, env map[string
 	ends, err := openEnds(spec)
 	leave()
 	if err == nil {
-		p.shell, err = a.spawnShell(p.owner, spec.Dir, script, ends.child, env, spec.Env)
+		p.shell, err = a.spawnShell(&p.command, spec.Dir, script, ends.child, env, spec.Env)
 		ends.handOver(err == nil)
 	}
 	if err != nil {

@@ -136,7 +136,7 @@ func (a *agent) handle(stream net.Conn, req guest.Request) (reply guest.Reply, e
 	case guest.OpCancelCommand:
 		err = a.cancelCommand(req.Command.ID)
 	case guest.OpStartProcess:
-		reply.End, err = a.startProgram(stream, req.Process, req.Env)
+		reply.End, err = a.startProgram(stream, req.Process, req.Env, req.Retired)
 	case guest.OpFollowProcess:
 		reply.End, err = a.followProgram(stream, req.Process)
 	case guest.OpListProcesses:
