@@ -7,6 +7,8 @@ package container
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"time"
 )
 
@@ -30,6 +32,18 @@ type Limits struct {
 	Disk   int64   `json:"disk"` // bytes, over all of the session's folders
 }
 
+// Validate refuses limits that no sandbox could start under. To an engine, zero means no limit at all.
+func (l Limits) Validate() error {
+	if l.Memory < 6<<20 || !(l.CPUs >= 0.01) || l.PIDs <= 0 || l.Disk <= 0 {
+		return fmt.Errorf("sandbox limits %+v: want at least 6 MiB of memory, 0.01 CPUs, 1 pid and 1 byte of disk", l)
+	}
+	return nil
+}
+
+// Threads is how many a numerical library should start. It would count the
+// host's cores, not the sandbox's share, and its threads count against the pid limit.
+func (l Limits) Threads() int64 { return max(1, min(int64(math.Ceil(l.CPUs)), l.PIDs/16)) }
+
 // Origin says who made a sandbox, so that a daemon removes only its own.
 type Origin struct {
 	Store   string // the random id of the store that records the sandbox
@@ -43,7 +57,7 @@ type Spec struct {
 	Origin    Origin
 	Image     string
 	Limits    Limits
-	Isolation string   // an OCI runtime such as "runsc"; empty is the engine's default
+	Isolation string   // an OCI runtime such as "runsc", or a RuntimeClass; empty is the engine's default
 	Secret    string   // admits a daemon; a runtime never puts it in the sandbox
 	GuestArgs []string // arguments of PID 1; a cell can read them
 }

@@ -1,7 +1,8 @@
 //go:build linux
 
 // Command kernelbox-guest runs inside every sandbox: "serve" is its PID 1, and
-// "relay" joins standard input and output to that.
+// "relay" joins standard input and output to that. On Kubernetes, "seed" fills
+// the session's folders and "pod" leads up to "serve".
 package main
 
 import (
@@ -25,6 +26,10 @@ func run(args []string) error {
 		return agent.Serve(args[1:])
 	case len(args) == 1 && args[0] == "relay":
 		return agent.Relay()
+	case len(args) == 2 && args[0] == "seed":
+		return agent.Seed(args[1])
+	case len(args) > 0 && args[0] == "pod":
+		return agent.EnterPod(args[1:])
 	}
-	return errors.New("want serve or relay; kernelboxd runs this program inside a sandbox")
+	return errors.New("want serve, relay, seed or pod; kernelboxd runs this program inside a sandbox")
 }

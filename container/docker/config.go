@@ -48,17 +48,14 @@ func (r *Runtime) labels(spec container.Spec) map[string]string {
 }
 
 func checkSpec(spec container.Spec) error {
-	// To the engine, zero means no limit at all.
-	if l := spec.Limits; l.Memory < 6<<20 || !(l.CPUs >= 0.01) || l.PIDs <= 0 || l.Disk <= 0 {
-		return fmt.Errorf("sandbox limits %+v: want at least 6 MiB of memory, 0.01 CPUs, 1 pid and 1 byte of disk", l)
+	if err := spec.Limits.Validate(); err != nil {
+		return err
 	}
 	return checkID(spec.ID)
 }
 
 func (r *Runtime) config(spec container.Spec) *api.Config {
-	// Numerical libraries count the host's cores, not the sandbox's share, and
-	// their threads count against the pid limit.
-	threads := max(1, min(int64(math.Ceil(spec.Limits.CPUs)), spec.Limits.PIDs/16))
+	threads := spec.Limits.Threads()
 	return &api.Config{
 		Image:      spec.Image,
 		Entrypoint: []string{guestPath},

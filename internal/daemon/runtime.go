@@ -21,5 +21,8 @@ type sandboxRuntime interface {
 }
 
 func newRuntime(options *Options) (sandboxRuntime, error) {
+	if options.Config.Runtime == config.RuntimeKubernetes {
+		return newKubernetesRuntime(options)
+	}
 	return newDockerRuntime(options)
 }

@@ -65,6 +65,7 @@ func Serve(args []string) error {
 	digest := flags.String("secret-sha256", "", "digest of the secret that a daemon must show")
 	diskLimit := flags.Int64("disk", 0, "soft limit on the session's files, in bytes")
 	pidLimit := flags.Int("pids", 0, "the sandbox's limit on processes and threads")
+	keysFD := flags.Int("keys-fd", 0, "a descriptor that holds the keys with which to admit daemons over TCP")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -92,6 +93,11 @@ func Serve(args []string) error {
 	}
 	if err := harden(spareThreads); err != nil {
 		return err
+	}
+	if *keysFD != 0 {
+		if err := a.openNetDoor(*keysFD); err != nil {
+			return err
+		}
 	}
 	return a.serve()
 }

@@ -5,6 +5,7 @@ package agent
 import (
 	"crypto/subtle"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"time"
@@ -81,18 +82,31 @@ func peerFromOutside(conn *net.UnixConn) (process, bool) {
 // the secret is checked, since a stranger's could be made to block a thread.
 func (a *agent) greet(door *net.UnixConn, relay process) *session {
 	_ = door.SetDeadline(time.Now().Add(helloTimeout))
-	var hello guest.Hello
-	if wire.ReadJSON(door, guest.MaxHello, &hello) != nil {
-		return nil
-	}
-	if refusal := a.authenticate(hello); refusal != nil {
-		_ = wire.WriteJSON(door, guest.Reply{Error: refusal})
+	hello, ok := a.hear(door)
+	if !ok {
 		return nil
 	}
 	conn, err := takeStdio(door)
 	if err != nil {
 		return nil
 	}
+	return a.welcome(hello, conn, relay)
+}
+
+// hear reads a hello, and reports whether it has the sandbox's secret.
+func (a *agent) hear(conn io.ReadWriter) (hello guest.Hello, ok bool) {
+	if wire.ReadJSON(conn, guest.MaxHello, &hello) != nil {
+		return hello, false
+	}
+	refusal := a.authenticate(hello)
+	if refusal != nil {
+		_ = wire.WriteJSON(conn, guest.Reply{Error: refusal})
+	}
+	return hello, refusal == nil
+}
+
+// welcome answers a hello. It returns nil if a later daemon has attached.
+func (a *agent) welcome(hello guest.Hello, conn io.ReadWriteCloser, relay process) *session {
 	s := newSession(conn, relay, hello.Egress)
 	refusal := a.admit(hello, s)
 	_ = wire.WriteJSON(conn, guest.Reply{Error: refusal}) // an admitted session notices a failure itself

@@ -1,0 +1,171 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/internal/guest/tlsdoor"
+)
+
+const (
+	createGrace = 10 * time.Second
+	undoTimeout = 20 * time.Second
+	// schedulingPatience lets the scheduler see room that another pod has just left.
+	schedulingPatience = 3 * time.Second
+	// setUpPatience is how long the kubelet may fail at a pod's network, volumes or runtime class.
+	setUpPatience = 15 * time.Second
+	// reachPatience is how long a running guest may be out of reach.
+	reachPatience = 30 * time.Second
+	// backOffPatience is the longest wait for the kubelet that is better than an error.
+	backOffPatience = 25 * time.Second
+)
+
+// Create makes the sandbox and waits until its guest answers. If that fails, it
+// says why and removes what it made.
+func (r *Runtime) Create(ctx context.Context, spec container.Spec) error {
+	if err := checkSpec(spec); err != nil {
+		return err
+	}
+	_, err := r.launch(ctx, r.pod(spec), spec.Secret)
+	return err
+}
+
+// launch returns the pod as it runs.
+func (r *Runtime) launch(ctx context.Context, pod *core.Pod, secret string) (running *core.Pod, err error) {
+	// The API server finishes a create that its caller has hung up on, and that
+	// could be after the undo. So wait a little longer for the answer.
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })()
+	switch err = r.api.create(lingering, pod); {
+	case err == nil:
+		running, err = r.awaitStart(ctx, pod.Name, secret)
+	case apierrors.IsAlreadyExists(err), apierrors.IsForbidden(err):
+		return nil, err
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.undo(ctx, pod.Name))
+	}
+	return running, nil
+}
+
+// undo keeps quiet about an outage, which is then also why it was called.
+func (r *Runtime) undo(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	if err := r.api.delete(ctx, name); !errors.Is(err, container.ErrUnavailable) {
+		return err
+	}
+	return nil
+}
+
+func (r *Runtime) awaitStart(ctx context.Context, name, secret string) (*core.Pod, error) {
+	began := time.Now()
+	claim := claimant{secret: secret}
+	pod, err := r.api.await(ctx, name, func(pod *core.Pod) (bool, error) {
+		if err := cmp.Or(whyGone(pod), whyStuck(pod), whyCrashed(pod), r.whyUnplaced(ctx, pod, time.Since(began))); err != nil {
+			return false, err
+		}
+		return claim.try(ctx, pod)
+	})
+	if isGone(err) { // To a caller, that would mean a sandbox that once ran.
+		return nil, fmt.Errorf("the pod did not start: %v", err) //nolint:errorlint // see above
+	}
+	return pod, blameWait(ctx, pod, err)
+}
+
+// whyUnplaced names what keeps the pod from getting as far as its containers.
+func (r *Runtime) whyUnplaced(ctx context.Context, pod *core.Pod, waited time.Duration) error {
+	if scheduled := condition(pod, core.PodScheduled); scheduled.Reason == core.PodReasonUnschedulable && waited > schedulingPatience &&
+		pod.Status.NominatedNodeName == "" {
+		return fmt.Errorf("the pod cannot be scheduled: %s", explain("", scheduled.Message))
+	}
+	if waited > setUpPatience && pod.Status.PodIP == "" {
+		if warning := r.api.lastWarning(ctx, pod); warning.Count > 1 && warning.Reason != "FailedScheduling" {
+			return fmt.Errorf("the node cannot set the pod up: %s", explain(warning.Reason, warning.Message))
+		}
+	}
+	return nil
+}
+
+// blameWait keeps a pod that took too long from reading as an outage of the API server.
+func blameWait(ctx context.Context, pod *core.Pod, err error) error {
+	if err != nil && ctx.Err() != nil && pod != nil {
+		return fmt.Errorf("wait for the pod (%s): %w", describe(pod), ctx.Err())
+	}
+	return err
+}
+
+// Revive kills whatever runs in the sandbox and starts it again with its files.
+// It returns [container.ErrGone] if the pod is, and never removes one.
+//
+// The kubelet restarts a container that keeps dying later each time. If that is
+// not soon, Revive fails and says when.
+func (r *Runtime) Revive(ctx context.Context, spec container.Spec) error {
+	if err := checkSpec(spec); err != nil {
+		return err
+	}
+	claim := claimant{secret: spec.Secret}
+	pod, err := r.api.await(ctx, r.podName(spec.ID), func(pod *core.Pod) (bool, error) {
+		if err := cmp.Or(whyGone(pod), whyStuck(pod), whyBackedOff(pod)); err != nil {
+			return false, err
+		}
+		return claim.try(ctx, pod)
+	})
+	return blameWait(ctx, pod, err)
+}
+
+func whyBackedOff(pod *core.Pod) error {
+	last := guestStatus(pod).LastTerminationState.Terminated
+	if last == nil {
+		return nil
+	}
+	if left := time.Until(last.FinishedAt.Add(backOff(pod))); backOff(pod) > 0 && left > backOffPatience {
+		return fmt.Errorf("its container keeps dying (%s), so Kubernetes holds it in CrashLoopBackOff for %v more; its files are kept",
+			last.Reason, left.Round(time.Second))
+	}
+	return nil
+}
+
+// claimant asks a pod's guests in turn, until one is unused.
+type claimant struct {
+	secret      string
+	exited      string    // the container that was told to, which the pod's status may still show as running
+	silentSince time.Time // zero unless the last try failed
+}
+
+func (c *claimant) try(ctx context.Context, pod *core.Pod) (claimed bool, _ error) {
+	status := guestStatus(pod)
+	if status.State.Running == nil || status.ContainerID == c.exited {
+		c.silentSince = time.Time{}
+		return false, nil
+	}
+	began := time.Now()
+	conn, answer, err := knock(ctx, pod, c.secret, tlsdoor.Claim)
+	if err == nil {
+		if answer == tlsdoor.Exiting {
+			c.exited = status.ContainerID
+		}
+		_ = conn.Close()
+		return answer == tlsdoor.Granted, nil
+	}
+	if c.silentSince = cmp.Or(c.silentSince, began); time.Since(c.silentSince) > reachPatience {
+		return false, cmp.Or(whyNodeLost(pod), fmt.Errorf("the pod runs, but the daemon cannot reach it; does the network policy admit the daemon? %w", err))
+	}
+	return false, whyNodeLost(pod)
+}
+
+// Remove removes the sandbox and its files. It returns nil if they are already gone.
+func (r *Runtime) Remove(ctx context.Context, id string) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	return r.api.delete(ctx, r.podName(id))
+}
