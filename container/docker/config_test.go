@@ -1,14 +1,11 @@
 package docker
 
 import (
-	"math"
 	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/kernelboxd/kernelboxd/container"
 )
 
 func TestSandboxSeenFromInside(t *testing.T) {
@@ -16,32 +13,15 @@ func TestSandboxSeenFromInside(t *testing.T) {
 	spec.GuestArgs = []string{"--flag", "two words"}
 	require.NoError(t, r.Create(t.Context(), spec))
 
-	const prelude = `status() { awk -v k="$1:" '$1 == k { print $2 }' /proc/self/status; }
-		cgroup() { cat /sys/fs/cgroup/$1 2>/dev/null || cat /sys/fs/cgroup/$2; }
-		`
+	// The contract has what a pod shares with a container.
 	for _, c := range []struct{ name, script, want string }{
-		{"user", "id", "uid=1000(sandbox_user) gid=1000(sandbox_user) groups=1000(sandbox_user)"},
 		{"pid 1", `tr '\0' '|' </proc/1/cmdline`, guestPath + "|serve|--flag|two words|"},
-		{"capabilities", "status CapBnd; status CapEff", "0000000000000000\n0000000000000000"},
-		{"no new privileges", "status NoNewPrivs", "1"},
-		{"seccomp", "status Seccomp", "2"},
-		{"read-only root", `awk '$2 == "/" { print substr($4, 1, 3) }' /proc/mounts`, "ro,"},
 		{"no route", "tail -n +2 /proc/net/route | wc -l", "0"},
-		{"own names", "hostname; python -c 'from socket import *; print(*map(gethostbyname, [gethostname(), \"localhost\"]))'", "sandbox\n127.0.0.1 127.0.0.1"},
-		{"memory", "cgroup memory.max memory/memory.limit_in_bytes", "268435456"},
-		{"pids", "cgroup pids.max pids/pids.max", "64"},
-		{"cpu", "cgroup cpu.max cpu/cpu.cfs_quota_us | cut -d' ' -f1", "100000"},
-		{"ulimits", "ulimit -Hn; ulimit -Hc", "4096\n0"},
-		{"file size", "(trap '' XFSZ; head -c 9M /dev/zero >big) 2>/dev/null; stat -c %s big", "8388608"},
-		{"tmpfs sizes", "df --output=size -BM /tmp /dev/shm /run/kernelbox | xargs", "1M-blocks 64M 32M 4M"},
+		{"own names", "python -c 'from socket import *; print(*map(gethostbyname, [gethostname(), \"localhost\"]))'", "127.0.0.1 127.0.0.1"},
+		{"pids", "cat /sys/fs/cgroup/pids.max 2>/dev/null || cat /sys/fs/cgroup/pids/pids.max", "64"},
 		{"tmpfs inodes", "df --output=itotal /tmp | xargs", "Inodes 16384"},
-		{
-			"writable", "find / \\( -path /proc -o -path /sys -o -path /dev \\) -prune -o -type d -writable -print -prune 2>/dev/null | sort | xargs",
-			"/conversation_history /home/user /large_tool_results /run/kernelbox /tmp /workspace",
-		},
-		{"executable", "for d in /tmp ~ /workspace; do cp /bin/echo $d/e && $d/e -n y; done", "yyy"},
 	} {
-		t.Run(c.name, func(t *testing.T) { assert.Equal(t, c.want, run(t, r, spec.ID, prelude+c.script)) })
+		t.Run(c.name, func(t *testing.T) { assert.Equal(t, c.want, run(t, r, spec.ID, c.script)) })
 	}
 }
 
@@ -71,29 +51,9 @@ func TestSandboxSeenByTheEngine(t *testing.T) {
 	}
 }
 
-func TestBadNamesAndLimitsAreRefused(t *testing.T) {
+func TestBadDeploymentsAreRefused(t *testing.T) {
 	for _, deployment := range []string{"", "a b", "../a", "-a"} {
 		_, err := New(Options{Deployment: deployment})
 		assert.ErrorContains(t, err, "deployment")
-	}
-
-	r := newRuntime(t, Options{})
-	for _, id := range []string{"", "AB", "../01", "01-home"} {
-		_, err := r.Dial(t.Context(), id, "")
-		assert.ErrorContains(t, err, "sandbox id")
-		assert.ErrorContains(t, r.Remove(t.Context(), id), "sandbox id")
-		assert.ErrorContains(t, r.Create(t.Context(), newSpec(t, id)), "sandbox id")
-	}
-	for _, spoil := range []func(*container.Limits){
-		func(l *container.Limits) { l.Memory = 0 },
-		func(l *container.Limits) { l.CPUs = 0 },
-		func(l *container.Limits) { l.CPUs = math.NaN() },
-		func(l *container.Limits) { l.PIDs = -1 },
-		func(l *container.Limits) { l.Disk = 0 },
-	} {
-		spec := newSpec(t, "01")
-		spoil(&spec.Limits)
-		assert.ErrorContains(t, r.Create(t.Context(), spec), "sandbox limits")
-		assert.ErrorContains(t, r.Revive(t.Context(), spec), "sandbox limits")
 	}
 }

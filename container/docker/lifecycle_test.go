@@ -1,7 +1,6 @@
 package docker
 
 import (
-	"context"
 	"sync"
 	"testing"
 	"time"
@@ -11,14 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/container/internal/contract"
 )
-
-func list(t *testing.T, r *Runtime) []container.Info {
-	t.Helper()
-	infos, err := r.List(t.Context())
-	require.NoError(t, err)
-	return infos
-}
 
 func TestReviveKeepsFilesAndEndsProcesses(t *testing.T) {
 	r, spec := startSandbox(t)
@@ -38,7 +31,7 @@ func TestReviveKeepsFilesAndEndsProcesses(t *testing.T) {
 				_, err := r.Dial(ctx, spec.ID, "")
 				assert.ErrorIs(t, err, container.ErrStopped)
 			}
-			infos := list(t, r)
+			infos := contract.List(t, r)
 			require.Len(t, infos, 1)
 			assert.WithinDuration(t, time.Now(), infos[0].Created, time.Hour)
 			assert.Equal(t, container.Info{ID: spec.ID, Origin: spec.Origin, Created: infos[0].Created, Running: enter == nil}, infos[0])
@@ -72,64 +65,21 @@ func TestSandboxWithoutAllItsFilesIsGone(t *testing.T) {
 	_, err := r.Dial(t.Context(), spec.ID, "")
 	assert.ErrorIs(t, err, container.ErrGone)
 	assert.ErrorIs(t, r.Revive(t.Context(), spec), container.ErrGone)
-	assert.Len(t, list(t, r), 1, "the rest must stay visible to whoever cleans up")
+	assert.Len(t, contract.List(t, r), 1, "the rest must stay visible to whoever cleans up")
 }
 
-func TestRacingRemovesAllSucceedAndSpareOtherDeployments(t *testing.T) {
+func TestPausedSandboxIsRemoved(t *testing.T) {
 	r, spec := startSandbox(t)
-	other, _ := startSandbox(t)
 	require.NoError(t, r.engine.ContainerPause(t.Context(), r.containerName(spec.ID)))
-
-	var wg sync.WaitGroup
-	for range 4 {
-		wg.Go(func() {
-			assert.NoError(t, r.Remove(t.Context(), spec.ID))
-			_, err := r.Dial(t.Context(), spec.ID, "")
-			assert.ErrorIs(t, err, container.ErrGone)
-		})
-	}
-	wg.Wait()
-	assert.Empty(t, list(t, r))
-	assert.NoError(t, r.Remove(t.Context(), spec.ID))
-	assert.Equal(t, "alive", run(t, other, spec.ID, "echo alive"))
+	require.NoError(t, r.Remove(t.Context(), spec.ID))
+	assert.Empty(t, contract.List(t, r))
 }
 
-func TestFailedCreateLeavesNothing(t *testing.T) {
-	for name, spoil := range map[string]func(*container.Spec){
-		"unknown image":   func(s *container.Spec) { s.Image = "kernelboxd-no-such-image" },
-		"unknown runtime": func(s *container.Spec) { s.Isolation = "no-such-runtime" },
-		"cannot start":    func(s *container.Spec) { s.Limits.PIDs = 1 << 40 },
-	} {
-		t.Run(name, func(t *testing.T) {
-			r, spec := newRuntime(t, Options{}), newSpec(t, "01")
-			spoil(&spec)
-			err := r.Create(t.Context(), spec)
-			require.Error(t, err)
-			assert.NotErrorIs(t, err, container.ErrUnavailable)
-			assert.NotErrorIs(t, err, container.ErrGone)
-			assert.Empty(t, list(t, r))
-		})
-	}
-}
-
-func TestAbandonedCreateLeavesNothing(t *testing.T) {
-	r, spec := newRuntime(t, Options{}), newSpec(t, "01")
-	for patience := time.Millisecond; ; patience *= 2 {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		err := r.Create(ctx, spec)
-		cancel()
-		if err == nil {
-			return
-		}
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-		require.Empty(t, list(t, r), "after %v", patience)
-	}
-}
-
-func TestSecondCreateSparesTheFirst(t *testing.T) {
-	r, spec := startSandbox(t)
-	require.ErrorContains(t, r.Create(t.Context(), spec), "exists")
-	assert.Equal(t, "alive", run(t, r, spec.ID, "echo alive"))
+func TestCreateNamesItsFailureAndLeavesNothing(t *testing.T) {
+	r, unknown, unstartable := newRuntime(t, Options{}), newSpec(t, "01"), newSpec(t, "02")
+	unknown.Image, unstartable.Limits.PIDs = "kernelboxd-no-such-image", 1<<40
+	assert.Contains(t, contract.Refusal(t, r, unknown), unknown.Image)
+	assert.Contains(t, contract.Refusal(t, r, unstartable), "start the sandbox")
 }
 
 func TestDiskUsageAddsUpASandboxsVolumes(t *testing.T) {

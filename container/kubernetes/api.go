@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -180,14 +181,11 @@ func (a *api) versions(ctx context.Context, pod *core.Pod) func(yield func(*core
 	}
 }
 
-// lastWarning returns the latest warning about the pod, or nothing. Some causes are told only there.
-func (a *api) lastWarning(ctx context.Context, pod *core.Pod) (latest core.Event) {
+// events returns what has been said about the pod, the latest first, or nothing
+// if that cannot be read. Some causes are told only there.
+func (a *api) events(ctx context.Context, pod *core.Pod) []core.Event {
 	var events core.EventList
-	_ = a.request(http.MethodGet, "events").Param("fieldSelector", "type=Warning,involvedObject.uid="+string(pod.UID)).Do(ctx).Into(&events)
-	for _, event := range events.Items {
-		if !event.LastTimestamp.Before(&latest.LastTimestamp) {
-			latest = event
-		}
-	}
-	return latest
+	_ = a.request(http.MethodGet, "events").Param("fieldSelector", "involvedObject.uid="+string(pod.UID)).Do(ctx).Into(&events)
+	slices.SortFunc(events.Items, func(a, b core.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
+	return events.Items
 }

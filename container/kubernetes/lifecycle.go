@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	core "k8s.io/api/core/v1"
@@ -17,8 +18,8 @@ import (
 const (
 	createGrace = 10 * time.Second
 	undoTimeout = 20 * time.Second
-	// schedulingPatience lets the scheduler see room that another pod has just left.
-	schedulingPatience = 3 * time.Second
+	// schedulingPatience lets an autoscaler see the pod. They look every ten seconds.
+	schedulingPatience = 15 * time.Second
 	// setUpPatience is how long the kubelet may fail at a pod's network, volumes or runtime class.
 	setUpPatience = 15 * time.Second
 	// reachPatience is how long a running guest may be out of reach.
@@ -67,10 +68,13 @@ func (r *Runtime) undo(ctx context.Context, name string) error {
 }
 
 func (r *Runtime) awaitStart(ctx context.Context, name, secret string) (*core.Pod, error) {
-	began := time.Now()
+	node, since := "", time.Now()
 	claim := claimant{secret: secret}
 	pod, err := r.api.await(ctx, name, func(pod *core.Pod) (bool, error) {
-		if err := cmp.Or(whyGone(pod), whyStuck(pod), whyCrashed(pod), r.whyUnplaced(ctx, pod, time.Since(began))); err != nil {
+		if pod.Spec.NodeName != node {
+			node, since = pod.Spec.NodeName, time.Now()
+		}
+		if err := cmp.Or(whyGone(pod), whyStuck(pod), whyCrashed(pod), r.whyUnplaced(ctx, pod, time.Since(since))); err != nil {
 			return false, err
 		}
 		return claim.try(ctx, pod)
@@ -82,17 +86,26 @@ func (r *Runtime) awaitStart(ctx context.Context, name, secret string) (*core.Po
 }
 
 // whyUnplaced names what keeps the pod from getting as far as its containers.
+// It has waited that long for a node, or on one.
 func (r *Runtime) whyUnplaced(ctx context.Context, pod *core.Pod, waited time.Duration) error {
-	if scheduled := condition(pod, core.PodScheduled); scheduled.Reason == core.PodReasonUnschedulable && waited > schedulingPatience &&
-		pod.Status.NominatedNodeName == "" {
-		return fmt.Errorf("the pod cannot be scheduled: %s", explain("", scheduled.Message))
-	}
-	if waited > setUpPatience && pod.Status.PodIP == "" {
-		if warning := r.api.lastWarning(ctx, pod); warning.Count > 1 && warning.Reason != "FailedScheduling" {
-			return fmt.Errorf("the node cannot set the pod up: %s", explain(warning.Reason, warning.Message))
+	switch scheduled := condition(pod, core.PodScheduled); {
+	case scheduled.Reason == core.PodReasonUnschedulable && waited > schedulingPatience:
+		if pod.Status.NominatedNodeName == "" && !slices.ContainsFunc(r.api.events(ctx, pod), promisesNode) {
+			return fmt.Errorf("the pod cannot be scheduled: %s", explain("", scheduled.Message))
+		}
+	case pod.Spec.NodeName != "" && pod.Status.PodIP == "" && waited > setUpPatience:
+		for _, event := range r.api.events(ctx, pod) {
+			if event.Type == core.EventTypeWarning && event.Count > 1 && event.Source.Component == "kubelet" {
+				return fmt.Errorf("the node cannot set the pod up: %s", explain(event.Reason, event.Message))
+			}
 		}
 	}
 	return nil
+}
+
+// promisesNode knows the words of Cluster Autoscaler and of Karpenter.
+func promisesNode(event core.Event) bool {
+	return event.Reason == "TriggeredScaleUp" || event.Reason == "Nominated"
 }
 
 // blameWait keeps a pod that took too long from reading as an outage of the API server.

@@ -37,7 +37,8 @@ const (
 	seedRoot    = "/mnt"
 	// diskSlack is how far past twice its limit a sandbox gets before it is evicted.
 	// A fast writer overshoots by some hundred megabytes before its guest stops it.
-	diskSlack = 512 << 20
+	diskSlack   = 512 << 20
+	diskRequest = 64 << 20
 	// The kubelet would evict a pod whose full tmpfs, rounded up to pages, is over its size.
 	largestPage = 64 << 10
 )
@@ -119,8 +120,9 @@ func (r *Runtime) container(name string, spec container.Spec, args ...string) co
 		Args:            args,
 		WorkingDir:      "/", // A cell can lock the user out of /workspace.
 		Resources: core.ResourceRequirements{
-			Requests: amounts(min(r.opts.MemoryRequest, spec.Limits.Memory), min(r.opts.CPURequest, spec.Limits.CPUs)),
-			Limits:   amounts(spec.Limits.Memory, spec.Limits.CPUs),
+			Requests: amounts(min(r.opts.MemoryRequest, spec.Limits.Memory), min(r.opts.CPURequest, spec.Limits.CPUs), diskRequest),
+			// Without a limit on storage, a namespace's default could evict the pod below the guest's limit.
+			Limits: amounts(spec.Limits.Memory, spec.Limits.CPUs, volumeSize(spec.Limits)),
 		},
 		SecurityContext: &core.SecurityContext{
 			AllowPrivilegeEscalation: new(false),
@@ -130,10 +132,11 @@ func (r *Runtime) container(name string, spec container.Spec, args ...string) co
 	}
 }
 
-func amounts(memory int64, cpus float64) core.ResourceList {
+func amounts(memory int64, cpus float64, disk int64) core.ResourceList {
 	return core.ResourceList{
-		core.ResourceMemory: *resource.NewQuantity(memory, resource.BinarySI),
-		core.ResourceCPU:    *resource.NewMilliQuantity(int64(math.Round(cpus*1000)), resource.DecimalSI),
+		core.ResourceEphemeralStorage: *resource.NewQuantity(disk, resource.BinarySI),
+		core.ResourceMemory:           *resource.NewQuantity(memory, resource.BinarySI),
+		core.ResourceCPU:              *resource.NewMilliQuantity(int64(math.Round(cpus*1000)), resource.DecimalSI),
 	}
 }
 
@@ -170,12 +173,14 @@ func (r *Runtime) guest(spec container.Spec) core.Container {
 	return c
 }
 
+func volumeSize(limits container.Limits) int64 { return 2*limits.Disk + diskSlack }
+
 func volumes(limits container.Limits) []core.Volume {
 	emptyDir := func(name string, medium core.StorageMedium, size int64) core.Volume {
 		source := &core.EmptyDirVolumeSource{Medium: medium, SizeLimit: resource.NewQuantity(size, resource.BinarySI)}
 		return core.Volume{Name: name, VolumeSource: core.VolumeSource{EmptyDir: source}}
 	}
-	all := []core.Volume{emptyDir(filesVolume, core.StorageMediumDefault, 2*limits.Disk+diskSlack)}
+	all := []core.Volume{emptyDir(filesVolume, core.StorageMediumDefault, volumeSize(limits))}
 	for _, s := range scratch {
 		all = append(all, emptyDir(s.name, core.StorageMediumMemory, limits.Memory/s.divisor/largestPage*largestPage))
 	}

@@ -13,8 +13,11 @@ import (
 	"github.com/kernelboxd/kernelboxd/container"
 )
 
-// hopelessBackOff follows the sixth death in a row.
-const hopelessBackOff = 160 * time.Second
+const (
+	// hopelessBackOff follows the sixth death in a row.
+	hopelessBackOff = 160 * time.Second
+	exitKilled      = 137
+)
 
 func guestStatus(pod *core.Pod) core.ContainerStatus {
 	// An admission webhook may have added containers of its own.
@@ -67,7 +70,7 @@ func whyStopped(pod *core.Pod) error {
 	switch ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); {
 	case ended == nil:
 		return container.ErrStopped
-	case ended.Reason == "OOMKilled":
+	case ended.Reason == "OOMKilled" && ended.ExitCode == exitKilled: // The reason alone may tell of any process in the container.
 		return fmt.Errorf("%w: %w", container.ErrStopped, container.ErrOutOfMemory)
 	default:
 		return fmt.Errorf("%w: it exited with code %d", container.ErrStopped, ended.ExitCode)
@@ -120,6 +123,9 @@ func describe(pod *core.Pod) string {
 		if waiting := status.State.Waiting; waiting != nil {
 			return explain(waiting.Reason, waiting.Message)
 		}
+	}
+	if scheduled := condition(pod, core.PodScheduled); scheduled.Status == core.ConditionFalse {
+		return explain(scheduled.Reason, scheduled.Message)
 	}
 	return string(pod.Status.Phase)
 }

@@ -53,7 +53,10 @@ func (s *session) attach() (*sandbox, error) {
 		return nil, err
 	case errors.Is(err, guest.ErrVersion):
 		return nil, sandboxError("it was made by a later release; upgrade this daemon", err)
+	case errors.Is(err, container.ErrOutOfMemory):
+		return s.revive(exitCause(&guest.Exit{OOM: true}, "", record.Sandbox.Limits))
 	case errors.Is(err, container.ErrGone), errors.Is(err, container.ErrStopped):
+		s.log.Info("the sandbox is not running", "err", err)
 		return s.revive("The sandbox's container was stopped or removed from outside.")
 	default: // a stale epoch too: only the store, which revive asks, can say that the lease has passed
 		s.log.Warn("the sandbox does not answer", "err", err)

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -155,7 +156,9 @@ func (k *kernel) spawn(extraEnv map[string]string) error {
 		return refuse(guest.CodeKernelStart, "start the kernel: %v", err)
 	}
 	// Just below the most, which is for commands and the child that saves variables.
-	_ = os.WriteFile(procPath(k.pid, "oom_score_adj"), []byte("900"), 0)
+	// Never below the guest's own, which the kubelet sets high.
+	score := max(900, number(readSmall("/proc/self/oom_score_adj")))
+	_ = os.WriteFile(procPath(k.pid, "oom_score_adj"), fmt.Append(nil, score), 0)
 	stderr.follow(k.child)
 	events.follow(k.child)
 	a.mu.Lock()

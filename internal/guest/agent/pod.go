@@ -37,7 +37,10 @@ func EnterPod(args []string) error {
 	}
 	// These outlast the container, and may hold the memory that it died for.
 	for _, dir := range []string{"/tmp", "/dev/shm", runDir} {
-		removeByForce(dir) // A mount point itself stays.
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			removeByForce(filepath.Join(dir, entry.Name()))
+		}
 	}
 	// The keys go on through a pipe, since not every runtime hides /proc/1/environ from a cell.
 	var pipe [2]int
