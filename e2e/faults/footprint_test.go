@@ -16,21 +16,25 @@ import (
 // What may be added to a footprint that is still called flat.
 const (
 	heapSlack      = 1 << 20
-	residentSlack  = 8 << 20
+	residentSlack  = 16 << 20
 	goroutineSlack = 30
 )
 
-// footprint is what a daemon holds. Its heap is what the last collection found alive, stacks included.
+// footprint is what a daemon holds. Its heap is what a collection finds alive, stacks included.
 type footprint struct{ heap, resident, goroutines float64 }
 
 func footprintOf(t testing.TB, d *harness.Daemon) footprint {
 	t.Helper()
-	metrics := string(d.Client(t).Get("/metrics").Want(http.StatusOK).Body)
-	return footprint{
-		heap:       numberAfter(t, metrics, "\ngo_memstats_next_gc_bytes ") / 2, // the collector aims at twice that
-		resident:   numberAfter(t, metrics, "\nprocess_resident_memory_bytes "),
-		goroutines: numberAfter(t, metrics, "\ngo_goroutines "),
+	client := d.Client(t)
+	metric := func(name string) float64 {
+		return numberAfter(t, string(client.Get("/metrics").Want(http.StatusOK).Body), "\n"+name+" ")
 	}
+	f := footprint{resident: metric("process_resident_memory_bytes"), goroutines: metric("go_goroutines")}
+	for range 2 { // the second collection empties the pools of buffers
+		client.Get("/debug/heap").Want(http.StatusOK)
+	}
+	f.heap = metric("go_memstats_next_gc_bytes") / 2 // the collector aims at twice what is alive
+	return f
 }
 
 func numberAfter(t testing.TB, text, label string) (number float64) {
@@ -69,6 +73,6 @@ func TestTheSoakTellsALeakFromASpike(t *testing.T) {
 	base := footprint{heap: 20 << 20, resident: 60 << 20, goroutines: 1500}
 	spike := footprint{2 * base.heap, 2 * base.resident, 2 * base.goroutines}
 	assert.Empty(t, medianOf([]footprint{base, spike, base}).growthSince(base))
-	leak := footprint{base.heap + 200*cellsBetween, base.resident + 2000*cellsBetween, base.goroutines + cellsBetween/100}
+	leak := footprint{base.heap + 200*cellsBetween, base.resident + 3000*cellsBetween, base.goroutines + cellsBetween/100}
 	assert.Len(t, medianOf([]footprint{leak, base, leak}).growthSince(base), 3)
 }

@@ -177,6 +177,7 @@ func TestAQuotaHoldsAcrossReplicas(t *testing.T) {
 	thread := func(replica, id int) *harness.Session {
 		return c.replicas[replica%len(c.replicas)].As(t, key).Thread(strconv.Itoa(id))
 	}
+	thread(0, 0).Get("/debug/heap").Problem(http.StatusForbidden, "operator_only")
 	var calls []*harness.Call
 	for id := range 12 {
 		calls = append(calls, thread(id, id).BeginRun("1"))

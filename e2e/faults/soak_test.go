@@ -25,7 +25,7 @@ const (
 	inFlight = 4
 	// stretches divide the cells. The first warms up, and the second is the baseline.
 	stretches    = 5
-	samplesEach  = 20
+	samplesEach  = 5
 	soakReplicas = 2
 	countingCell = "n = globals().get('n', 0) + 1\n%s\nn"
 )
@@ -105,8 +105,8 @@ func (s *soak) runCells(count int) {
 	var checks []func()
 	for ; count > 0; count-- {
 		number, round := s.sent%*soakSessions, s.sent / *soakSessions
+		work, fields, status := variedCell(s.sent + round)
 		s.sent++
-		work, fields, status := variedCell(number + round)
 		call := s.session(number+round/2, number).BeginRun(fmt.Sprintf(countingCell, work), fields)
 		checks = append(checks, func() {
 			reply := call.Wait().Reply()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net/http"
+	"runtime"
 	"runtime/pprof"
 	"time"
 
@@ -26,6 +27,10 @@ func (h handlers) statusRoutes() []route {
 		id: "listGoroutines", method: http.MethodGet, path: "/debug/goroutines", handler: goroutines, urgent: true,
 		summary: "Show where this daemon's goroutines are; needs the operator's key",
 		reply:   media("text/plain"),
+	}, {
+		id: "profileHeap", method: http.MethodGet, path: "/debug/heap", handler: heap, urgent: true,
+		summary: "Collect garbage, and profile the heap for `go tool pprof`; needs the operator's key",
+		reply:   media("application/octet-stream"),
 	}, {
 		id: "checkHealth", method: http.MethodGet, path: "/healthz", handler: healthy, public: true,
 		summary: "Check that the daemon is running",
@@ -72,6 +77,19 @@ func goroutines(w http.ResponseWriter, _ *http.Request, caller api.Caller) error
 		return err
 	}
 	api.Write(w, http.StatusOK, "text/plain; charset=utf-8", stacks.Bytes())
+	return nil
+}
+
+func heap(w http.ResponseWriter, _ *http.Request, caller api.Caller) error {
+	if err := caller.RequireOperator(); err != nil {
+		return err
+	}
+	runtime.GC() // a profile is as of the last collection
+	var profile bytes.Buffer
+	if err := pprof.Lookup("heap").WriteTo(&profile, 0); err != nil {
+		return err
+	}
+	api.Write(w, http.StatusOK, "application/octet-stream", profile.Bytes())
 	return nil
 }
 
