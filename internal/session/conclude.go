@@ -33,6 +33,7 @@ func (s *session) conclude(j *job, c *cell, end ending, left error) error {
 	if end.recorded {
 		duration = end.Duration
 	}
+	s.manager.config.Observer.CellEnded(v.status, duration)
 	var taken *Checkpoint
 	if c.checkpoint && v.status != StatusAborted {
 		taken = s.checkpointAfter(ctx, &v)

@@ -61,6 +61,7 @@ func NewManager(config Config) *Manager {
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.profiles.Store(&config.Profiles)
 	m.pool = newPool(m)
+	m.shareEvents()
 	m.heartbeat()
 	m.spawn(func() { m.every(config.LeaseTTL/3, m.heartbeat) })
 	m.spawn(func() { m.every(tendInterval, m.tend) })
@@ -138,7 +139,9 @@ func (m *Manager) Close() error {
 			return s.flush(ctx)
 		})
 	}
-	err := errors.Join(group.Wait(), m.config.Store.Resign(ctx, m.config.Replica.ID))
+	err := group.Wait()
+	m.closeEvents(ctx)
+	err = errors.Join(err, m.config.Store.Resign(ctx, m.config.Replica.ID))
 	m.pool.close()
 	if err != nil {
 		return fmt.Errorf("hand the sessions over: %w", err)

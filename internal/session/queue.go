@@ -16,6 +16,7 @@ type job struct {
 	cancel context.CancelCauseFunc
 	done   chan struct{}
 	err    error // set before done is closed
+	madeAt time.Time
 
 	yields bool // it is upkeep, and any other job cancels it
 
@@ -54,7 +55,7 @@ func (q *queue) withKey(key string) *job {
 }
 
 func (s *session) newJob(work func(*job) error) *job {
-	j := &job{work: work, done: make(chan struct{})}
+	j := &job{work: work, done: make(chan struct{}), madeAt: time.Now()}
 	j.ctx, j.cancel = context.WithCancelCause(s.ctx)
 	return j
 }
@@ -109,6 +110,9 @@ func (m *Manager) admitJob() error {
 
 func (s *session) serve(j *job) {
 	for j != nil {
+		if j.isCell() && !j.resumes {
+			s.manager.config.Observer.CellQueued(time.Since(j.madeAt))
+		}
 		err := context.Cause(j.ctx)
 		if err == nil || j.begun {
 			err = j.work(j)

@@ -142,6 +142,7 @@ func (s *session) unpin() {
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, storeTimeout)
 	defer cancel()
+	s.settleEvents(ctx)
 	if err := m.config.Store.Release(ctx, lease); err != nil {
 		s.log.Debug("could not release the lease", "err", err)
 	}

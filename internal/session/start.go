@@ -96,7 +96,9 @@ func (s *session) start(tenant Tenant, options Options) (*sandbox, error) {
 	case err != nil:
 	case record.Hibernated:
 		event = EventWoken
+		began := time.Now()
 		box, err = st.wake()
+		m.config.Observer.SessionWoken(time.Since(began), err)
 	default:
 		box, err = st.attempt(nil)
 	}

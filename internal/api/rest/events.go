@@ -1,13 +1,13 @@
 package rest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/api"
+	"github.com/kernelboxd/kernelboxd/internal/session"
 )
 
 // eventsKeepAlive is also how long a stream outlasts the key that opened it.
@@ -25,26 +25,29 @@ func (h handlers) events(w http.ResponseWriter, r *http.Request, caller api.Call
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(h.Closing(), cancel)()
-	after := cmp.Or(r.Header.Get("Last-Event-ID"), h.Sessions.LatestEventID(caller.Tenant))
+	reader, err := h.Sessions.FollowEvents(r.Context(), caller.Tenant, r.Header.Get("Last-Event-ID"))
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
 	stream := api.NewEventWriter(w)
 	for err := stream.KeepAlive(); err == nil; {
-		if after, err = h.sendEvents(ctx, stream, caller, after); err == nil {
+		if err = sendEvents(ctx, stream, reader); err == nil {
 			_, err = h.Keys.Identify(api.HeaderKey(r))
 		}
 	}
 	return nil // the response has begun, and the client will resume
 }
 
-func (h handlers) sendEvents(ctx context.Context, stream *api.EventWriter, caller api.Caller, after string) (last string, err error) {
+func sendEvents(ctx context.Context, stream *api.EventWriter, reader *session.EventReader) error {
 	ctx, cancel := context.WithTimeout(ctx, eventsKeepAlive)
 	defer cancel()
-	events, err := h.Sessions.NextEvents(ctx, caller.Tenant, after)
+	events, err := reader.Next(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return after, stream.KeepAlive()
+		return stream.KeepAlive()
 	}
 	for i := 0; i < len(events) && err == nil; i++ {
-		after = events[i].ID
-		err = stream.Send(after, events[i].Type, events[i])
+		err = stream.Send(events[i].ID, events[i].Type, events[i])
 	}
-	return after, err
+	return err
 }

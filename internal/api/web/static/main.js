@@ -12,6 +12,8 @@ import { fragment, signIn, signOut } from "./signin.js";
 import { follow } from "./stream.js";
 import { coalesced } from "./tasks.js";
 
+/** The list shows another replica's sessions as they were last saved, which can be before their event. */
+const STORE_LAG_MS = 500;
 const POLL_MS = 5000;
 const LIST_PAUSE_MS = 1000;
 const SESSION_PAUSE_MS = 100;
@@ -123,6 +125,7 @@ function watchWhileVisible() {
       }
       if (view && session === view.session.id) refreshChosen();
       else refreshList();
+      setTimeout(refreshList, STORE_LAG_MS);
     },
   });
 }
