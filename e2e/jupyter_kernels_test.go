@@ -53,6 +53,19 @@ func TestJupyterKernelAPI(t *testing.T) {
 		assert.Equal(t, "43", agent.Eval("x"))
 	})
 
+	t.Run("TheOldestAliasThatIsNotInUseMakesRoom", func(t *testing.T) {
+		inUse, unused, spec := aliasOf(agent), aliasOf(agent), kernelspecs(acme)[agent.ID]
+		n := dialNotebook(t, d.URL(), acme.Key, inUse, "a")
+		for range 64 {
+			startKernel(acme, spec)
+		}
+		assert.Len(t, harness.Decode[[]kernelModel](acme.Get("/api/kernels")), 65)
+		acme.Get("/api/kernels/"+unused).Problem(http.StatusNotFound, "kernel_not_found")
+		acme.Get("/api/kernels/"+id+"_invented").Problem(http.StatusNotFound, "kernel_not_found")
+		assert.Equal(t, "43", n.eval("x"))
+		assert.Equal(t, 1, getKernel(acme, inUse).Connections)
+	})
+
 	t.Run("APlainKernelIsASessionThatDeleteRemoves", func(t *testing.T) {
 		before := d.Containers(t)
 		kernel := startKernel(acme, kernelspecs(acme)["Python 3 (kernelboxd, large)"])
@@ -150,7 +163,15 @@ func TestJupyterKernelIDsWorkOnAnyReplicaAndAfterARestart(t *testing.T) {
 	alias, deleted := aliasOf(owner.Client(t).Thread("t")), aliasOf(other.Client(t).Thread("t"))
 
 	other.Client(t).Do(http.MethodDelete, "/api/kernels/"+deleted, nil).Want(http.StatusNoContent)
-	owner.Client(t).Get("/api/kernels/" + deleted).Want(http.StatusNotFound)
+	assertAliases := func(d *harness.Daemon) {
+		t.Helper()
+		d.Client(t).Get("/api/kernels/" + deleted).Want(http.StatusNotFound)
+		listed := harness.Decode[[]kernelModel](d.Client(t).Get("/api/kernels"))
+		require.Len(t, listed, 2)
+		assert.Equal(t, alias, listed[1].ID)
+	}
+	assertAliases(owner)
+	assertAliases(other)
 	forwarded, direct := dialNotebook(t, other.URL(), other.Key, alias, "a"), dialNotebook(t, owner.URL(), owner.Key, alias, "b")
 	assert.Equal(t, "2", forwarded.eval("x += 1; x"))
 
@@ -161,6 +182,7 @@ func TestJupyterKernelIDsWorkOnAnyReplicaAndAfterARestart(t *testing.T) {
 
 	other.Stop(t)
 	owner.Resume(t)
+	assertAliases(owner)
 	n := dialNotebook(t, owner.URL(), owner.Key, alias, "a")
 	assert.Equal(t, "ipython", n.ask("shell", "kernel_info_request", harness.JSON{})["implementation"])
 	assert.Equal(t, "3", n.eval("x"))

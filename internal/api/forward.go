@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func (s *Server) AtOwner(r *http.Request, caller Caller, thread session.ThreadID
 		if !ok {
 			return err
 		}
-		if len(r.Header.Values(forwardedHeader)) >= maxHops {
+		if outOfHops(r) {
 			return session.ErrMoved
 		}
 		if err = remote(elsewhere.Owner); !errors.Is(err, errOwnerUnreachable) {
@@ -55,8 +56,13 @@ func (s *Server) AtOwner(r *http.Request, caller Caller, thread session.ThreadID
 	}
 }
 
+func outOfHops(r *http.Request) bool { return len(r.Header.Values(forwardedHeader)) >= maxHops }
+
 // Forward has another replica answer the request, whose body must be unread.
 func (s *Server) Forward(w http.ResponseWriter, r *http.Request, owner store.Replica) (failure error) {
+	if outOfHops(r) {
+		return session.ErrMoved
+	}
 	original, err := url.ParseRequestURI(r.RequestURI)
 	if err != nil {
 		return fmt.Errorf("forward the request: %w", err)
@@ -92,4 +98,12 @@ func (s *Server) Forward(w http.ResponseWriter, r *http.Request, owner store.Rep
 	out.Body = io.NopCloser(r.Body) // it is needed again if the owner cannot be dialled
 	proxy.ServeHTTP(w, out)
 	return failure
+}
+
+// WithJSON gives a request whose body has been read another, so that it can be forwarded.
+func WithJSON(r *http.Request, value any) *http.Request {
+	body := marshal(value)
+	r = r.WithContext(r.Context())
+	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	return r
 }

@@ -27,6 +27,7 @@ type Info struct {
 	ID         ThreadID
 	Phase      Phase
 	KernelID   string
+	Aliases    []string // of KernelID
 	Profile    string
 	Labels     map[string]string
 	Generation int
@@ -63,6 +64,7 @@ func (m *Manager) describe(record *store.Record) Info {
 		ID:         ThreadID(record.Thread),
 		Phase:      phase,
 		KernelID:   record.KernelID,
+		Aliases:    record.Aliases,
 		Profile:    record.Profile,
 		Labels:     record.Labels,
 		Generation: record.Generation,

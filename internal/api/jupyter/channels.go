@@ -132,6 +132,15 @@ func (g *registry) of(ref kernelRef) []*client {
 	return slices.DeleteFunc(slices.Clone(g.byKernel[ref.original()]), func(c *client) bool { return c.kernel != ref })
 }
 
+func (g *registry) idsInUse(kernel kernelRef) (ids []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, c := range g.byKernel[kernel] {
+		ids = append(ids, c.kernel.id)
+	}
+	return ids
+}
+
 func (g *registry) connections(ref kernelRef) (count int) {
 	for _, c := range g.of(ref) {
 		if c.connected() {

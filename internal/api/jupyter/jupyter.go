@@ -29,7 +29,7 @@ func Register(server *api.Server) {
 		"GET /api/kernels":               h.listKernels,
 		"POST /api/kernels":              h.startKernel,
 		"GET /api/kernels/{id}":          h.atKernel(h.getKernel),
-		"DELETE /api/kernels/{id}":       h.deleteKernel,
+		"DELETE /api/kernels/{id}":       h.atKernel(h.removeOrLeave),
 		interruptRoute:                   h.atKernel(interruptKernel),
 		"POST /api/kernels/{id}/restart": h.atKernel(h.restartKernel),
 		"GET /api/kernels/{id}/channels": h.channels,

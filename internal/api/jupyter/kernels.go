@@ -72,7 +72,7 @@ func (h *handlers) atKernel(serve func(http.ResponseWriter, *http.Request, *targ
 		}
 		return h.WithSession(w, r, caller, thread, func(handle *session.Handle) error {
 			info, err := handle.Info()
-			if errors.Is(err, session.ErrNotFound) || err == nil && info.KernelID != ref.original().id {
+			if errors.Is(err, session.ErrNotFound) || err == nil && !ref.names(&info) {
 				return errNoKernel
 			}
 			if err != nil {
@@ -90,8 +90,8 @@ func (h *handlers) listKernels(w http.ResponseWriter, r *http.Request, caller ap
 	}
 	models := []kernelModel{}
 	for i := range sessions {
-		for _, ref := range h.directory.withAliases(kernelRef{caller.Name, sessions[i].KernelID}) {
-			models = append(models, h.model(ref, &sessions[i]))
+		for _, id := range append([]string{sessions[i].KernelID}, sessions[i].Aliases...) {
+			models = append(models, h.model(kernelRef{caller.Name, id}, &sessions[i]))
 		}
 	}
 	return api.WriteJSON(w, models)
@@ -116,11 +116,7 @@ func (h *handlers) startKernel(w http.ResponseWriter, r *http.Request, caller ap
 	name := cmp.Or(request.Name, defaultSpec)
 	profile, plain := profileOfSpec(caller.Tenant, name)
 	if !plain {
-		info, err := h.sessionOfSpec(r.Context(), caller.Tenant, name)
-		if err == nil {
-			h.created(w, kernelRef{caller.Name, info.KernelID}.newAlias(), &info)
-		}
-		return err
+		return h.startAlias(w, api.WithJSON(r, startRequest{Name: name}), caller, name)
 	}
 	handle, err := h.Sessions.Open(r.Context(), caller.Tenant, session.ThreadID(notebookPrefix+strings.ToLower(rand.Text()[:16])))
 	if err != nil {
@@ -134,6 +130,25 @@ func (h *handlers) startKernel(w http.ResponseWriter, r *http.Request, caller ap
 	return err
 }
 
+func (h *handlers) startAlias(w http.ResponseWriter, r *http.Request, caller api.Caller, spec string) error {
+	thread, ok := threadOfSpec(spec)
+	if !ok {
+		return noSpec(spec)
+	}
+	return h.WithSession(w, r, caller, thread, func(handle *session.Handle) error {
+		info, err := handle.Info()
+		if err != nil {
+			return noSpec(spec)
+		}
+		kernel := kernelRef{caller.Name, info.KernelID}
+		alias := kernel.newAlias()
+		if err = handle.AddAlias(r.Context(), alias.id, h.clients.idsInUse(kernel)); err == nil {
+			h.created(w, alias, &info)
+		}
+		return err
+	})
+}
+
 func (h *handlers) created(w http.ResponseWriter, ref kernelRef, info *session.Info) {
 	h.directory.note(ref, info.ID)
 	w.Header().Set("Location", "/api/kernels/"+ref.id)
@@ -144,21 +159,18 @@ func (h *handlers) getKernel(w http.ResponseWriter, _ *http.Request, kernel *tar
 	return api.WriteJSON(w, h.model(kernel.ref, &kernel.info))
 }
 
-func (h *handlers) deleteKernel(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
-	err := h.atKernel(h.removeOrLeave)(w, r, caller)
-	if err == nil { // here too, if another replica has answered
-		h.directory.deleteAlias(kernelRef{caller.Name, r.PathValue("id")})
-	}
-	return err
-}
-
 // removeOrLeave never removes an agent's session: clients shut down every
 // kernel that they know of when they quit.
 func (h *handlers) removeOrLeave(w http.ResponseWriter, r *http.Request, kernel *target) error {
-	if belongsToNotebook(&kernel.info) && !kernel.ref.isAlias() {
-		if _, err := kernel.handle.Delete(r.Context()); err != nil {
-			return err
-		}
+	var err error
+	switch {
+	case kernel.ref.isAlias():
+		err = kernel.handle.DropAlias(r.Context(), kernel.ref.id)
+	case belongsToNotebook(&kernel.info):
+		_, err = kernel.handle.Delete(r.Context())
+	}
+	if err != nil {
+		return err
 	}
 	for _, c := range h.clients.of(kernel.ref) {
 		c.dismiss("The notebook was detached from the session, which goes on.")

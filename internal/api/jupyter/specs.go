@@ -90,7 +90,11 @@ func (h *handlers) sessionOfSpec(ctx context.Context, tenant session.Tenant, nam
 			return info, err
 		}
 	}
-	return session.Info{}, api.NewProblem(http.StatusNotFound, "kernelspec_not_found", "There is no kernelspec named %.100q; /api/kernelspecs lists them.", name)
+	return session.Info{}, noSpec(name)
+}
+
+func noSpec(name string) error {
+	return api.NewProblem(http.StatusNotFound, "kernelspec_not_found", "There is no kernelspec named %.100q; /api/kernelspecs lists them.", name)
 }
 
 func (h *handlers) listSpecs(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
