@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"net/http"
 	"sync"
@@ -105,18 +106,25 @@ func (s *Server) maxRequests() int {
 	return cmp.Or(s.Limits.Requests, math.MaxInt32-urgentExtraRequests)
 }
 
-func admit(c *call, caller Caller, lane *lane, most int) (err error) {
+func admit(c *call, caller Caller, lane *lane, most int) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.tenant = caller.Name
 	if c.fromPeer || c.lane != nil {
 		return nil
 	}
-	if c.retryAfter, err = lane.enter(most); err == nil {
-		c.lane = lane
+	wait, err := lane.enter(most)
+	if err != nil {
+		c.retryAfter = max(c.retryAfter, wait)
+		return err
 	}
-	return err
+	c.lane = lane
+	return nil
 }
+
+// ChargedApart makes each request that a handler sends its own server under ctx
+// a call of its own, where it would be part of the handler's.
+func ChargedApart(ctx context.Context) context.Context { return context.WithValue(ctx, callKey{}, nil) }
 
 // Charge takes one call from a tenant's rate for work that has no request of
 // its own, such as a cell on an open websocket.

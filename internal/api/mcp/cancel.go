@@ -7,7 +7,10 @@ import (
 	"sync"
 )
 
-const sessionHeader = "Mcp-Session-Id"
+const (
+	sessionHeader = "Mcp-Session-Id"
+	cancelMethod  = "notifications/cancelled"
+)
 
 // cancellations serves clients from before protocol 2026-07-28, which cancel a
 // call by another request. A stateless SDK server cannot match the two, so each
@@ -25,10 +28,6 @@ func (c *cancellations) track(w http.ResponseWriter, r *http.Request, tenant str
 	case message.Method == "initialize":
 		w.Header().Set(sessionHeader, rand.Text())
 	case client == "":
-	case message.Method == "notifications/cancelled":
-		if other, running := c.calls.Load(callID{tenant, client, string(message.Params.RequestID)}); running {
-			(*other.(*context.CancelFunc))()
-		}
 	case message.Method == "tools/call":
 		id := callID{tenant, client, string(message.ID)}
 		c.calls.Store(id, &cancel)
@@ -38,4 +37,13 @@ func (c *cancellations) track(w http.ResponseWriter, r *http.Request, tenant str
 		}
 	}
 	return ctx, cancel
+}
+
+// cancel ends the call that a cancellation names, and reports whether this replica has it.
+func (c *cancellations) cancel(r *http.Request, tenant string, message *envelope) bool {
+	other, running := c.calls.Load(callID{tenant, r.Header.Get(sessionHeader), string(message.Params.RequestID)})
+	if running {
+		(*other.(*context.CancelFunc))()
+	}
+	return running
 }

@@ -20,6 +20,8 @@ const (
 	// minBodyLimit is room for a file. The limit is higher if the largest cell needs that.
 	minBodyLimit  = 16 << 20
 	maxJSONEscape = int64(len(`\u0000`))
+	// maxCancelBytes is how much is read of a tenant at its limit, in case it is a cancellation.
+	maxCancelBytes = 4 << 10
 	// retryFor outlasts a session's move between replicas, and hardly delays a shutdown.
 	retryFor = 3 * time.Second
 )
@@ -77,7 +79,7 @@ func Register(server *api.Server) {
 		})
 	}
 	e := &endpoint{Server: server, daemon: daemon.WithTransport(inProcess{server, server.Log}), asJSON: handler(true), asEvents: handler(false)}
-	server.Handle("POST /mcp", e.serve)
+	server.HandlePublic("POST /mcp", e.serve)
 }
 
 func reachOwnDaemon(ctx context.Context, use func(context.Context, Target) error) error {
@@ -85,7 +87,11 @@ func reachOwnDaemon(ctx context.Context, use func(context.Context, Target) error
 	return use(exchange.alive, exchange.target)
 }
 
-func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
+func (e *endpoint) serve(w http.ResponseWriter, r *http.Request) error {
+	caller, err := e.Keys.Identify(api.HeaderKey(r))
+	if err != nil {
+		return err
+	}
 	if err := e.AdmitOrigin(w, r); err != nil {
 		return err
 	}
@@ -93,18 +99,20 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, caller api.Call
 	if err != nil {
 		return err
 	}
-	reader, err := api.Body(w, r, "The message", max(minBodyLimit, (maxJSONEscape+1)*e.Limits.CodeBytes))
+	body, message, err := e.admit(w, r, caller)
 	if err != nil {
 		return err
 	}
-	body, err := io.ReadAll(reader)
-	if err != nil {
-		return err
+	if message.Method == cancelMethod && r.Header.Get(sessionHeader) != "" && !e.cancellations.cancel(r, caller.Name, &message) {
+		if err := e.Broadcast(r, body); err != nil { // another replica may have the call
+			return err
+		}
 	}
-	var message envelope
-	_ = json.Unmarshal(body, &message) // the SDK answers what is malformed
 	alive, done := e.cancellations.track(w, r, caller.Name, &message)
 	defer done()
+	if bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")) {
+		alive = api.ChargedApart(alive) // or one request would pay for a whole batch
+	}
 	target := Target{Daemon: e.daemon.WithKey(api.HeaderKey(r)), Thread: string(thread)}
 	r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, exchange{target, alive}))
 	r.Body = io.NopCloser(bytes.NewReader(body))
@@ -115,6 +123,26 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, caller api.Call
 		e.asJSON.ServeHTTP(unstalled{w}, r)
 	}
 	return nil
+}
+
+// admit reads the message of a caller who is within its limits, or is cancelling a call.
+func (e *endpoint) admit(w http.ResponseWriter, r *http.Request, caller api.Caller) (body []byte, message envelope, err error) {
+	limit := max(minBodyLimit, (maxJSONEscape+1)*e.Limits.CodeBytes)
+	refusal := e.Admit(r, caller)
+	if refusal != nil {
+		if limit = maxCancelBytes; e.AdmitUrgent(r, caller) != nil {
+			return nil, message, refusal
+		}
+	}
+	reader, err := api.Body(w, r, "The message", limit)
+	if err == nil {
+		body, err = io.ReadAll(reader)
+	}
+	_ = json.Unmarshal(body, &message) // the SDK answers what is malformed
+	if refusal != nil && (err != nil || message.Method != cancelMethod) {
+		return nil, message, refusal
+	}
+	return body, message, err
 }
 
 // queryThread refuses a thread that is there but unusable, since ignoring it

@@ -3,8 +3,10 @@ package web
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"fmt"
 	"maps"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +18,10 @@ const (
 	maxTokensPerKey = 16
 	maxSignInBytes  = 1 << 10
 )
+
+var errIssuerGone = api.NewProblem(http.StatusServiceUnavailable, "owner_unavailable", `The replica that made this link does not answer. Run "kernelboxd open" again.`)
+
+var errSpentLink = api.NewProblem(http.StatusUnauthorized, "unauthorized", `This link was already used, or has expired. Run "kernelboxd open" again.`)
 
 // tokens stand in for keys in a link, where a key would reach the browser's
 // history and the list of processes. The zero value is ready to use.
@@ -57,7 +63,7 @@ func (t *tokens) redeem(token string) (key string, err error) {
 	g, issued := t.grants[digest]
 	delete(t.grants, digest)
 	if !issued || time.Now().After(g.expiresAt) {
-		return "", api.NewProblem(http.StatusUnauthorized, "unauthorized", `This link was already used, or has expired. Run "kernelboxd open" again.`)
+		return "", errSpentLink
 	}
 	return g.key, nil
 }
@@ -66,25 +72,49 @@ type tokenBody struct {
 	Token string `json:"token"`
 }
 
+// registerSignIn puts the replica's id in front of its tokens, so that another
+// can send the browser's request on, and no key need be stored.
 func registerSignIn(server *api.Server) {
 	var pending tokens
+	self := server.Sessions.Self().ID
 	server.Handle("POST /sign-in/tokens", func(w http.ResponseWriter, r *http.Request, _ api.Caller) error {
 		token, err := pending.issue(api.HeaderKey(r))
 		if err != nil {
 			return err
 		}
-		return api.WriteJSON(w, tokenBody{token})
+		return api.WriteJSON(w, tokenBody{self + "." + token})
 	})
 	server.HandlePublic("POST /sign-in", func(w http.ResponseWriter, r *http.Request) error {
 		var body tokenBody
 		if err := api.ReadJSON(w, r, maxSignInBytes, &body); err != nil {
 			return err
 		}
-		key, err := pending.redeem(body.Token)
+		issuer, token, _ := strings.Cut(body.Token, ".")
+		if issuer != self {
+			return redeemAt(server, w, r, issuer, body)
+		}
+		key, err := pending.redeem(token)
 		if err != nil {
 			return err
 		}
 		w.Header().Set("Cache-Control", "no-store")
 		return api.WriteJSON(w, map[string]string{"key": key})
 	})
+}
+
+func redeemAt(server *api.Server, w http.ResponseWriter, r *http.Request, issuer string, body tokenBody) error {
+	peers, err := server.Sessions.Peers(r.Context())
+	if err != nil {
+		return err
+	}
+	for _, peer := range peers {
+		if peer.ID != issuer {
+			continue
+		}
+		if err := server.Forward(w, api.WithJSON(r, body), peer); err != nil {
+			return fmt.Errorf("%w: %w", errIssuerGone, err)
+		}
+		return nil
+	}
+	return errSpentLink
 }
