@@ -16,6 +16,7 @@ import (
 
 	"github.com/kernelboxd/kernelboxd/internal/config"
 	"github.com/kernelboxd/kernelboxd/internal/daemon"
+	"github.com/kernelboxd/kernelboxd/internal/logging"
 )
 
 const (
@@ -55,7 +56,9 @@ func serve(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	logger := newLogger(cfg, cmd)
+	logs := newLog(cfg, cmd)
+	defer logs.Close()
+	logger := logs.Logger
 	listener, certificate, err := listen(ctx, cfg, logger)
 	if err != nil {
 		return err
@@ -68,7 +71,7 @@ func serve(cmd *cobra.Command) (err error) {
 	defer func() { err = errors.Join(err, sessions.Close()) }()
 	d, err := daemon.New(ctx, daemon.Options{
 		Config: cfg, Store: sessions, Address: listener.Addr(), Certificate: certificate,
-		Version: buildVersion(), Log: logger, Progress: cmd.ErrOrStderr(),
+		Version: buildVersion(), Log: logger, AccessLog: logs.Access, DroppedLogLines: logs.Dropped, Progress: cmd.ErrOrStderr(),
 	})
 	if err != nil {
 		return err
@@ -91,14 +94,10 @@ func serve(cmd *cobra.Command) (err error) {
 	}
 }
 
-func newLogger(cfg *config.Config, cmd *cobra.Command) *slog.Logger {
+func newLog(cfg *config.Config, cmd *cobra.Command) *logging.Log {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(cfg.LogLevel)) // checked when it was loaded
-	options := &slog.HandlerOptions{Level: level}
-	if cfg.LogFormat == "json" {
-		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
-	}
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options))
+	return logging.New(cmd.ErrOrStderr(), cfg.LogFormat, level)
 }
 
 func reload(cmd *cobra.Command, d *daemon.Daemon, log *slog.Logger) {

@@ -32,7 +32,7 @@ type call struct {
 	fromPeer bool // another replica has counted it, and charged for it
 
 	mu         sync.Mutex // guards the rest
-	route      string // a pattern
+	route      string     // a pattern
 	tenant     string
 	thread     session.ThreadID
 	code       string // of its last problem
@@ -108,7 +108,7 @@ func (s *Server) endCall(w *response, r *http.Request) {
 	if status < http.StatusBadRequest && (tenant == "" || route == "GET /metrics") {
 		level = slog.LevelDebug // probes, scrapes and the dashboard's files
 	}
-	if !s.Log.Enabled(r.Context(), level) {
+	if !s.AccessLog.Enabled(r.Context(), level) {
 		return
 	}
 	// Never the path, the query or a header: they hold thread ids, file names and keys.
@@ -127,7 +127,7 @@ func (s *Server) endCall(w *response, r *http.Request) {
 	if c.fromPeer {
 		line = append(line, slog.Bool("from_replica", true))
 	}
-	s.Log.LogAttrs(r.Context(), level, "request", line...)
+	s.AccessLog.LogAttrs(r.Context(), level, "request", line...)
 }
 
 // noteProblem counts what a caller is told, be it in a response, a stream or a websocket.

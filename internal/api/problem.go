@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -125,6 +126,9 @@ func (s *Server) ProblemOf(r *http.Request, err error) *Problem {
 	problem := classify(err)
 	if r.Context().Err() != nil && problem.Status == http.StatusInternalServerError {
 		return NewProblem(http.StatusBadRequest, "upload_incomplete", "The connection was closed before the call had ended.")
+	}
+	if r.Context().Err() != nil && errors.Is(err, context.Canceled) {
+		return problem // the caller's leaving caused it
 	}
 	s.noteProblem(r, problem)
 	if problem.Status >= http.StatusInternalServerError && problem.Status != http.StatusInsufficientStorage {

@@ -30,15 +30,16 @@ type Limits struct {
 
 // Config is what a [Server] is made from.
 type Config struct {
-	Sessions *session.Manager
-	Keys     *Keyring
-	Limits   Limits
-	LeaseTTL time.Duration // how long a dead replica can seem alive
-	Origins  []string      // that browsers may call from, besides the daemon's own
-	Trust    certs.Trust   // in other replicas
-	Metrics  *metrics.Metrics
-	Version  string
-	Log      *slog.Logger
+	Sessions  *session.Manager
+	Keys      *Keyring
+	Limits    Limits
+	LeaseTTL  time.Duration // how long a dead replica can seem alive
+	Origins   []string      // that browsers may call from, besides the daemon's own
+	Trust     certs.Trust   // in other replicas
+	Metrics   *metrics.Metrics
+	Version   string
+	Log       *slog.Logger
+	AccessLog *slog.Logger // takes a line for each request
 }
 
 // Server routes requests to the handlers that the interfaces add to it.

@@ -26,13 +26,15 @@ import (
 
 // Options are what a [Daemon] is made from.
 type Options struct {
-	Config      *config.Config
-	Store       store.Store   // the caller closes it, after the daemon
-	Address     net.Addr      // where it is served
-	Certificate *certs.Keeper // nil if that is plain HTTP
-	Version     string
-	Log         *slog.Logger
-	Progress    io.Writer // of image builds
+	Config          *config.Config
+	Store           store.Store   // the caller closes it, after the daemon
+	Address         net.Addr      // where it is served
+	Certificate     *certs.Keeper // nil if that is plain HTTP
+	Version         string
+	Log             *slog.Logger
+	AccessLog       *slog.Logger
+	DroppedLogLines func() int64
+	Progress        io.Writer // of image builds
 }
 
 // Daemon is the handler of all the daemon's routes, and what is behind them.
@@ -139,12 +141,13 @@ func newServer(options *Options, sessions *session.Manager, trust certs.Trust, f
 			CommandOutputBytes: cfg.MaxCommandOutputBytes,
 			Requests:           cfg.MaxRequests,
 		},
-		LeaseTTL: cfg.LeaseTTL,
-		Origins:  cfg.AllowOrigins,
-		Trust:    trust,
-		Metrics:  figures,
-		Version:  options.Version,
-		Log:      options.Log,
+		LeaseTTL:  cfg.LeaseTTL,
+		Origins:   cfg.AllowOrigins,
+		Trust:     trust,
+		Metrics:   figures,
+		Version:   options.Version,
+		Log:       options.Log,
+		AccessLog: options.AccessLog,
 	})
 	rest.Register(server)
 	jupyter.Register(server)

@@ -21,6 +21,7 @@ func peerTrust(options *Options) (certs.Trust, error) {
 
 func newMetrics(options *Options) *metrics.Metrics {
 	figures := metrics.New(options.Version)
+	figures.WatchLog(options.DroppedLogLines)
 	if options.Certificate != nil {
 		figures.WatchCertificate(options.Certificate.Expiry)
 	}

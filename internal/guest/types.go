@@ -31,6 +31,9 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
+// Redacted stands for the message in a log, since that may name a user's files.
+func (e *Error) Redacted() string { return "the guest answered " + e.Code }
+
 // The codes of an Error.
 const (
 	CodeFileNotFound      = "file_not_found"

@@ -75,6 +75,12 @@ func (m *Metrics) WatchCertificate(expiry func() time.Time) {
 	m.gauge("certificate_expiry_timestamp_seconds", "When the TLS certificate expires.", func(report reporter) { report(int(expiry().Unix())) })
 }
 
+// WatchLog reports how many lines the log has dropped.
+func (m *Metrics) WatchLog(dropped func() int64) {
+	options := prometheus.CounterOpts{Name: prefix + "log_lines_dropped_total", Help: "Lines that were dropped because the log was not being read."}
+	m.registry.MustRegister(prometheus.NewCounterFunc(options, func() float64 { return float64(dropped()) }))
+}
+
 func (m *Metrics) counter(name, help string, labels ...string) *prometheus.CounterVec {
 	counter := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
 	m.registry.MustRegister(counter)

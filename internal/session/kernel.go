@@ -231,6 +231,14 @@ func prepare(ctx context.Context, k *kernel.Kernel, env map[string]string, code 
 	return askLauncher(ctx, k, map[string]any{"op": "prepare", "env": overlay(env), "code": code}, &struct{}{})
 }
 
+// launcherError is in the kernel's words, which may quote a user's code or data.
+type launcherError string
+
+func (e launcherError) Error() string { return string(e) }
+
+// Redacted stands for those words in a log.
+func (launcherError) Redacted() string { return "the kernel reported an error" }
+
 // askLauncher makes a request that our launcher adds to the Jupyter protocol.
 func askLauncher(ctx context.Context, k *kernel.Kernel, request, answer any) error {
 	msg, err := k.NewMessage("kernelbox_request", rand.Text(), nil, request)
@@ -251,7 +259,7 @@ func askLauncher(ctx context.Context, k *kernel.Kernel, request, answer any) err
 		return fmt.Errorf("read the kernel's reply: %w", err)
 	}
 	if outcome.Status != "ok" {
-		return fmt.Errorf("%.500s", outcome.Value)
+		return launcherError(fmt.Sprintf("%.500s", outcome.Value))
 	}
 	if err := json.Unmarshal(reply.Content, answer); err != nil {
 		return fmt.Errorf("read the kernel's reply: %w", err)

@@ -44,7 +44,7 @@ func (p *pool) fillForever() {
 				wait = 0
 			} else if m.ctx.Err() == nil {
 				wait = min(max(2*wait, time.Second), maxRefillWait)
-				m.config.Log.Warn("could not fill the pool", "profile", profile.Name, "err", err)
+				m.config.Log.Warn("could not fill the pool", "profile", profile.Name, "err", err.Error()) // whole, since a spare has seen nothing of a user's
 			}
 		}
 	}

@@ -110,7 +110,7 @@ func (r *stateReader) readReport() error {
 		return errStateCutShort
 	}
 	if report.Error != "" {
-		return fmt.Errorf("%.300s", report.Error)
+		return launcherError(fmt.Sprintf("%.300s", report.Error))
 	}
 	r.ended, r.skipped = true, bounded(report.Skipped)
 	return nil
