@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,6 +21,7 @@ type connection struct {
 	url      string
 	key      string
 	dataDir  string
+	caBundle string
 	retryFor durationFlag
 }
 
@@ -31,6 +33,7 @@ func withClient(cmd *cobra.Command, body func(c *client.Client, cmd *cobra.Comma
 	flags.StringVar(&conn.url, "url", "", "the daemon's `URL` (default: $KERNELBOX_URL, else http://"+config.DefaultListen+")")
 	flags.StringVar(&conn.key, "api-key", "", "the `key` to send (default: $KERNELBOX_API_KEY, else the one that a local daemon generated)")
 	flags.StringVar(&conn.dataDir, "data-dir", "", "the `directory` of that generated key (default: as for serve)")
+	flags.StringVar(&conn.caBundle, "ca-bundle", "", "a PEM `file` of further authorities to trust for https (default: $KERNELBOX_CA_BUNDLE)")
 	flags.Var(&conn.retryFor, "retry-for", "how long to wait for a daemon that is busy or restarting")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -68,11 +71,16 @@ func (conn *connection) findKey() (key, hint string, err error) {
 }
 
 func (conn *connection) newClient(cmd *cobra.Command, key string) (*client.Client, error) {
+	authorities, err := (&config.Config{CABundle: cmp.Or(conn.caBundle, os.Getenv("KERNELBOX_CA_BUNDLE"))}).ReadCABundle()
+	if err != nil {
+		return nil, err
+	}
 	var lastCause string
 	return client.New(client.Options{
-		URL:      cmp.Or(conn.url, os.Getenv("KERNELBOX_URL"), "http://"+config.DefaultListen),
-		Key:      key,
-		RetryFor: time.Duration(conn.retryFor),
+		URL:         cmp.Or(conn.url, os.Getenv("KERNELBOX_URL"), "http://"+config.DefaultListen),
+		Key:         key,
+		Authorities: authorities,
+		RetryFor:    time.Duration(conn.retryFor),
 		OnRetry: func(cause error) {
 			if cause.Error() != lastCause {
 				lastCause = cause.Error()
@@ -86,6 +94,9 @@ func (conn *connection) newClient(cmd *cobra.Command, key string) (*client.Clien
 func advise(err error, keyHint string) error {
 	if _, down := errors.AsType[*client.UnreachableError](err); down {
 		return fmt.Errorf(`%w; start one with "kernelboxd serve", or set --url or KERNELBOX_URL`, err)
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%w; --ca-bundle or KERNELBOX_CA_BUNDLE names a private authority", err)
 	}
 	if client.HasCode(err, "unauthorized") {
 		return fmt.Errorf("%w (%s)", err, keyHint)

@@ -44,7 +44,7 @@ func (t Trust) verify(host string, chain []*x509.Certificate) error {
 			names = append(names, name)
 		}
 	}
-	options := x509.VerifyOptions{Roots: t.roots(), Intermediates: x509.NewCertPool()}
+	options := x509.VerifyOptions{Roots: Roots(t.Bundle), Intermediates: x509.NewCertPool()}
 	for _, intermediate := range chain[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}
@@ -57,12 +57,13 @@ func (t Trust) verify(host string, chain []*x509.Certificate) error {
 	return fmt.Errorf("the replica's certificate is not this one's, nor valid for any of %q; --ca-bundle adds an authority: %w", names, err)
 }
 
-func (t Trust) roots() *x509.CertPool {
+// Roots are the system's authorities, and those in a PEM bundle.
+func Roots(bundle []byte) *x509.CertPool {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool() // the bundle may be enough
 	}
-	roots.AppendCertsFromPEM(t.Bundle)
+	roots.AppendCertsFromPEM(bundle)
 	return roots
 }
 

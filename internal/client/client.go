@@ -4,6 +4,7 @@ package client
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/kernelboxd/kernelboxd/internal/certs"
 )
 
 const (
@@ -27,6 +30,8 @@ const (
 type Options struct {
 	URL string
 	Key string
+	// Authorities are PEM certificates to trust beside the system's.
+	Authorities []byte
 	// RetryFor is how long to keep trying a daemon that is busy or has gone
 	// away. One that was never reached is not waited for.
 	RetryFor time.Duration
@@ -50,10 +55,15 @@ func New(opts Options) (*Client, error) {
 		return nil, errors.New("the API key must be printable ASCII, with no spaces")
 	}
 	opts.URL = strings.TrimRight(u.String(), "/")
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
+	if u.Scheme == "https" && opts.Authorities != nil {
+		tlsConfig.RootCAs = certs.Roots(opts.Authorities)
+	}
 	return &Client{opts: opts, http: &http.Client{
 		Transport: &http.Transport{
 			Proxy:                 http.ProxyFromEnvironment,
 			DialContext:           (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			TLSClientConfig:       tlsConfig,
 			TLSHandshakeTimeout:   dialTimeout,
 			ExpectContinueTimeout: dialTimeout,
 			DisableCompression:    true,

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -48,8 +49,10 @@ var errConnectionLost = errors.New("lost the connection to the daemon")
 
 func readProblem(resp *http.Response) *ProblemError {
 	problem := &ProblemError{Status: resp.StatusCode}
-	err := json.NewDecoder(io.LimitReader(resp.Body, maxProblemBytes)).Decode(problem)
-	if err != nil || problem.Detail == "" {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxProblemBytes)) // what is cut short is no document
+	if bytes.Contains(body, []byte("HTTP request to an HTTPS server")) && !json.Valid(body) {
+		problem.Detail = fmt.Sprintf("%s serves TLS, so its URL must start with https://", resp.Request.URL.Host)
+	} else if json.Unmarshal(body, problem) != nil || problem.Detail == "" {
 		problem.Detail = fmt.Sprintf("%s answered %s", resp.Request.URL.Host, resp.Status)
 	}
 	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {

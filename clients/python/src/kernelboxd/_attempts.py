@@ -132,6 +132,8 @@ class Attempts:
             "Start it with `kernelboxd serve` (`make run` in a checkout), "
             "or set KERNELBOX_URL to where it runs."
         )
+        if "CERTIFICATE_VERIFY_FAILED" in str(failure):
+            advice = "If a private authority issued its certificate, set KERNELBOX_CA_BUNDLE."
         if self._may_have_run:
             detail = f"Lost {where}; the call may have run. Has the daemon stopped? {advice}"
             return UnreachableError("connection_lost", detail)

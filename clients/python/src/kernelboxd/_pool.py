@@ -61,16 +61,24 @@ async def alease(endpoint: Endpoint) -> AsyncGenerator[httpx.AsyncHTTPTransport,
 
 
 def _settings(endpoint: Endpoint) -> dict[str, Any]:
+    bundle = os.environ.get("KERNELBOX_CA_BUNDLE")
     return {
-        "verify": _tls_context() if endpoint.tls else _unused_context(),
+        "verify": _tls_context(bundle) if endpoint.tls else _unused_context(),
         "proxy": endpoint.proxy,
         "limits": _LIMITS,
     }
 
 
 @cache
-def _tls_context() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+def _tls_context(bundle: str | None) -> ssl.SSLContext:
+    """SSL_CERT_FILE works too, but replaces the authorities of every library in the process."""
+    context = httpx.create_ssl_context()
+    if bundle:
+        try:
+            context.load_verify_locations(os.path.expanduser(bundle))
+        except OSError as error:
+            raise ValueError(f"KERNELBOX_CA_BUNDLE must name a PEM file: {error}") from error
+    return context
 
 
 @cache
