@@ -73,7 +73,7 @@ func channelsURL(base, kernelID, sessionID string) string {
 }
 
 func dialNotebook(t *testing.T, base, key, kernelID, sessionID string, protocols ...string) *notebookClient {
-	dialer := websocket.Dialer{Subprotocols: protocols}
+	dialer := websocket.Dialer{Subprotocols: protocols, TLSClientConfig: harness.TLS}
 	conn, _, err := dialer.Dial(channelsURL(base, kernelID, sessionID), http.Header{"Authorization": {"token " + key}})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })

@@ -3,21 +3,32 @@ package harness
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/kernelboxd/kernelboxd/internal/certs"
+	"github.com/kernelboxd/kernelboxd/internal/certs/certstest"
 )
 
 // JSON is an object in a request.
 type JSON = map[string]any
 
+// Authority issues the certificates that [TLS] and [HTTP] trust.
+var Authority = certstest.NewAuthority()
+
+// TLS is for connections to a daemon.
+var TLS = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: certs.Roots(Authority.PEM)}
+
 // HTTP uses no proxy, follows no redirect, and gives up after [Patience].
 var HTTP = &http.Client{
-	Transport:     &http.Transport{MaxIdleConnsPerHost: 32},
+	Transport:     &http.Transport{MaxIdleConnsPerHost: 32, TLSClientConfig: TLS},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	Timeout:       Patience,
 }
@@ -28,6 +39,7 @@ type Client struct {
 	Daemon *Daemon
 	Key    string // none is sent if it is empty
 	Accept string
+	Header http.Header // further ones
 }
 
 // Client returns a client with the operator's key.
@@ -55,6 +67,7 @@ func (c Client) NewRequest(method, path string, body any) *http.Request {
 	}
 	request, err := http.NewRequestWithContext(c.T.Context(), method, c.Daemon.URL()+path, content)
 	require.NoError(c.T, err)
+	maps.Copy(request.Header, c.Header)
 	if c.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Key)
 	}
