@@ -39,7 +39,7 @@ type replica struct {
 // startCluster has a Redis that keeps every write it has answered. The options' flags beat its own.
 func startCluster(t testing.TB, size int, options harness.Options) *cluster {
 	t.Helper()
-	c := &cluster{t: t, redis: storetest.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always"), checkpoints: t.TempDir()}
+	c := &cluster{t: t, redis: storetest.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always", "--repl-diskless-sync-delay", "0"), checkpoints: t.TempDir()}
 	flags := options.Flags
 	for range size {
 		r := &replica{link: harness.Forward(t, "tcp", c.redis.Addr)}

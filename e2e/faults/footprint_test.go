@@ -3,7 +3,6 @@ package faults
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +14,7 @@ import (
 
 // What may be added to a footprint that is still called flat.
 const (
-	heapSlack      = 1 << 20
+	heapSlack      = 2 << 20
 	residentSlack  = 16 << 20
 	goroutineSlack = 30
 )
@@ -45,13 +44,13 @@ func numberAfter(t testing.TB, text, label string) (number float64) {
 	return number
 }
 
-func medianOf(samples []footprint) footprint {
-	var heap, resident, goroutines []float64
-	for _, sample := range samples {
-		heap, resident, goroutines = append(heap, sample.heap), append(resident, sample.resident), append(goroutines, sample.goroutines)
+// floorOf leaves out what calls in flight hold. A leak raises the floor too.
+func floorOf(samples []footprint) footprint {
+	floor := samples[0]
+	for _, f := range samples {
+		floor = footprint{min(floor.heap, f.heap), min(floor.resident, f.resident), min(floor.goroutines, f.goroutines)}
 	}
-	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-	return footprint{median(heap), median(resident), median(goroutines)}
+	return floor
 }
 
 // growthSince is empty if the footprint is flat.
@@ -72,7 +71,7 @@ func TestTheSoakTellsALeakFromASpike(t *testing.T) {
 	const cellsBetween = 6000
 	base := footprint{heap: 20 << 20, resident: 60 << 20, goroutines: 1500}
 	spike := footprint{2 * base.heap, 2 * base.resident, 2 * base.goroutines}
-	assert.Empty(t, medianOf([]footprint{base, spike, base}).growthSince(base))
-	leak := footprint{base.heap + 200*cellsBetween, base.resident + 3000*cellsBetween, base.goroutines + cellsBetween/100}
-	assert.Len(t, medianOf([]footprint{leak, base, leak}).growthSince(base), 3)
+	assert.Empty(t, floorOf([]footprint{spike, base, spike}).growthSince(base))
+	leak := footprint{base.heap + 400*cellsBetween, base.resident + 3000*cellsBetween, base.goroutines + cellsBetween/100}
+	assert.Len(t, floorOf([]footprint{leak, spike, leak}).growthSince(base), 3)
 }

@@ -3,6 +3,7 @@ package faults
 import (
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -89,4 +90,25 @@ func TestATTLEndsAHibernatedSessionUnasked(t *testing.T) {
 	c.replicas[0].Resume(t)
 	harness.Eventually(t, "the checkpoints are gone", func() bool { return len(filesUnder(t, c.checkpoints)) == 0 })
 	assert.Equal(t, "expired", s.Info().Status)
+}
+
+func TestABackupRestores(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, harness.Options{Flags: []string{onlyWhenAsked}})
+	d, s := c.replicas[0].Daemon, c.thread(0, "t")
+	s.OK("x = 'backed up'")
+	s.Post("/checkpoints", nil).Want(http.StatusOK)
+	snapshot, checkpoints := t.TempDir(), t.TempDir()
+	out, err := exec.CommandContext(t.Context(), "redis-cli", "-u", c.redis.URL, "--rdb", filepath.Join(snapshot, "dump.rdb")).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.NoError(t, os.CopyFS(checkpoints, os.DirFS(c.checkpoints)))
+	s.Delete()
+	d.Stop(t)
+
+	d.Flags = append(d.Flags, "--redis-url", storetest.StartRedis(t, "--dir", snapshot).URL, "--checkpoint-store", checkpoints)
+	d.Resume(t)
+	reply := insist(s, "x", "k")
+	assert.Equal(t, []string{"restored", "'backed up'"}, []string{reply.State, reply.Result})
+	assert.Contains(t, reply.Text, "NOTICE: ")
+	d.Stop(t) // before its Redis does
 }

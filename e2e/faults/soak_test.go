@@ -5,6 +5,8 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -55,7 +57,7 @@ func BenchmarkSoak(b *testing.B) {
 	}
 	took := time.Since(began)
 	for i := range soakReplicas {
-		assert.Empty(b, footprints[stretches-1][i].growthSince(footprints[1][i]), "replica %d", i+1)
+		assert.Empty(b, footprints[stretches-1][i].growthSince(footprints[1][i]), "replica %d; .cache/soak has its heap profiles", i+1)
 	}
 
 	s.forEachSession(http.MethodDelete, nil, http.StatusNoContent)
@@ -84,7 +86,7 @@ func (s *soak) forEachSession(method string, body any, want int) {
 	}
 }
 
-func (s *soak) runStretch(stretch int) (medians [soakReplicas]footprint) {
+func (s *soak) runStretch(stretch int) (floors [soakReplicas]footprint) {
 	var samples [soakReplicas][]footprint
 	for sample := range samplesEach {
 		for until := *soakCells * (stretch*samplesEach + sample + 1) / (stretches * samplesEach); s.sent < until; {
@@ -94,10 +96,18 @@ func (s *soak) runStretch(stretch int) (medians [soakReplicas]footprint) {
 			samples[i] = append(samples[i], footprintOf(s.t, r.Daemon))
 		}
 	}
-	for i := range medians {
-		medians[i] = medianOf(samples[i])
+	for i := range floors {
+		floors[i] = floorOf(samples[i])
+		s.keepHeapProfile(i, stretch)
 	}
-	return medians
+	return floors
+}
+
+func (s *soak) keepHeapProfile(replica, stretch int) {
+	dir := filepath.Join(harness.Root(s.t), ".cache", "soak")
+	require.NoError(s.t, os.MkdirAll(dir, 0o700))
+	profile := s.replicas[replica].Client(s.t).Get("/debug/heap").Want(http.StatusOK).Body
+	require.NoError(s.t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("replica%d-fifth%d.pprof", replica+1, stretch+1)), profile, 0o600))
 }
 
 // runCells checks each count, so a cell that was lost or repeated fails the soak.
