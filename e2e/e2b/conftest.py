@@ -3,17 +3,26 @@ from pathlib import Path
 
 import pytest
 from e2b_code_interpreter import Sandbox
-from harness import ROOT, Daemon, run
-from sdk import variables
+from harness import ROOT, Daemon, Stub, answer, run, serving
+from sdk import AsyncSdk, SyncSdk, config_flags, variables
 
 HERE = Path(__file__).parent
 
 
+@pytest.fixture(scope="session")
+def origins():
+    """Two web servers, which the profile `online` may reach."""
+    with serving(Stub()) as one, serving(Stub()) as two:
+        one.script = two.script = [answer("hello")]
+        yield [server.url.removeprefix("http://") for server in (one, two)]
+
+
 @pytest.fixture(scope="session", autouse=True)
-def daemon(tmp_path_factory):
+def daemon(tmp_path_factory, origins):
     """Every test has it, so that no SDK call is left with its default, which is E2B's servers."""
+    directory = tmp_path_factory.mktemp("daemon")
     with (
-        Daemon(tmp_path_factory.mktemp("daemon"), "--pool", "1") as running,
+        Daemon(directory, "--pool", "1", *config_flags(directory, origins)) as running,
         pytest.MonkeyPatch.context() as patch,
     ):
         for name in list(os.environ):
@@ -29,6 +38,26 @@ def sandbox(daemon):
     """One for all the tests that need none of their own."""
     with Sandbox.create(timeout=3600) as shared:
         yield shared
+
+
+@pytest.fixture(params=[SyncSdk, AsyncSdk], ids=["sync", "async"])
+def sdk(request):
+    """The class Sandbox, and then AsyncSandbox behind the same interface."""
+    with request.param() as made:
+        yield made
+
+
+@pytest.fixture
+def box(sdk, sandbox):
+    """The shared sandbox, through each SDK."""
+    return sdk.connect(sandbox.sandbox_id)
+
+
+@pytest.fixture
+def create():
+    """Sandbox.create, for a test that is the same in every SDK."""
+    with SyncSdk() as made:
+        yield made.create
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,11 @@
 
 import asyncio
 import re
-import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from harness import DEADLINE, Daemon, held_cell, wait_started, wait_until
+from harness import DEADLINE, Daemon, held_cell, redis_server, wait_started
 
 from clients import ACME_KEY, GLOBEX_KEY, over_http, tenant_flags
 
@@ -93,20 +91,8 @@ def test_an_older_client_cancels_its_own_call_without_hanging_up(daemon):
 
 @pytest.fixture
 def redis_url(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
-    command = ["redis-server", "--bind", address[0], "--port", str(address[1]), "--save", ""]
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(address) == 0
-
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_until(listening)
-            yield "redis://{}:{}".format(*address)
-        finally:
-            server.terminate()
+    with redis_server(tmp_path) as url:
+        yield url
 
 
 @pytest.fixture

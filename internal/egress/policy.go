@@ -15,6 +15,7 @@ var presets = map[string][]string{
 // Policy says where a sandbox may connect. The zero Policy refuses everything.
 type Policy struct {
 	rules []rule
+	only  *Policy // if set, it must allow a target too
 }
 
 type rule struct {

@@ -144,6 +144,10 @@ func (c *client) admit(ctx context.Context, req *http.Request) (target, route, *
 	if !g.allowed {
 		return t, route{}, refusal(t.String(), "")
 	}
+	if c.policy.givesUp(t) {
+		reason := "this sandbox's own network settings do not allow access to " + t.String()
+		return t, route{}, &rejection{status: http.StatusForbidden, host: t.String(), reason: reason}
+	}
 	// Connecting has its own, shorter, deadline, so that the client hears why it failed.
 	c.watchdog.deadline(2 * c.proxy.handshake)
 	way, err := c.proxy.connect(ctx, t, g, req.Method == http.MethodConnect)

@@ -30,6 +30,7 @@ type cell struct {
 	code       string
 	request    func(*kernel.Kernel) (*jupyterproto.Message, error)
 	onOutput   func(Output)
+	feed       *feed
 	step       *Step
 	checkpoint bool // take one before replying
 	rewound    bool // the session was moved for it
@@ -65,7 +66,7 @@ func (s *session) follow(ctx context.Context, c *cell, box *sandbox, k *kernel.K
 	defer cancel()
 	// Not ctx: half a request would cost the connection.
 	sendCtx, cancelSend := context.WithTimeout(s.ctx, answerTimeout)
-	call, err := k.Start(sendCtx, request, c.outputs.add)
+	call, err := k.Start(sendCtx, request, c.hear)
 	cancelSend()
 	if err != nil {
 		box.setKernel(nil)
@@ -129,8 +130,9 @@ func (s *session) settle(ctx context.Context, c *cell, live *flight) (ending, er
 	}
 	if outcome.Reply != nil {
 		c.outputs = s.newOutputs()
+		c.feed.rewind()
 		for _, output := range outcome.Outputs {
-			c.outputs.add(&jupyterproto.Message{Type: output.Type, Content: output.Content})
+			c.hear(&jupyterproto.Message{Type: output.Type, Content: output.Content})
 		}
 	}
 	return ending{Outcome: outcome, recorded: true}, nil

@@ -118,7 +118,8 @@ func (s *session) render(c *cell, v *verdict) *Reply {
 	s.mu.Lock()
 	box, generation := s.box, s.record.Generation
 	s.mu.Unlock()
-	if box != nil && c.source == sourceAPI {
+	c.feed.conclude(options.Notice, s.manager.config.OutputLimits)
+	if box != nil && c.source == sourceAPI && c.feed == nil {
 		options.Save = func(name string, data []byte) (string, bool) {
 			path, err := box.guest.SaveOutput(ctx, fmt.Sprintf("%d-%s", c.Number, name), data)
 			return path, err == nil

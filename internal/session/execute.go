@@ -30,6 +30,9 @@ type Request struct {
 	// OnOutput, if set, gets output as it comes, unless the call joins or
 	// replays another. It must not block, and may outlast the call.
 	OnOutput func(Output)
+	// Receiver, if set, gets all output and the notice likewise, and none is saved to files.
+	Receiver Receiver
+	Env      map[string]string // for this cell alone
 }
 
 func (r *Request) fingerprint() string {
@@ -45,7 +48,7 @@ func (h *Handle) Execute(ctx context.Context, request Request) (*Reply, error) {
 	if len(request.IdempotencyKey) > maxKeyBytes {
 		return nil, tooLarge("idempotency_key", len(request.IdempotencyKey), maxKeyBytes, "bytes")
 	}
-	if err := cmp.Or(h.check(request.Session), request.Step.Validate()); err != nil {
+	if err := cmp.Or(h.check(request.Session), request.Step.Validate(), validateEnv(request.Env)); err != nil {
 		return nil, err
 	}
 	if request.Checkpoint {
@@ -102,6 +105,7 @@ func (h *Handle) submit(request *Request, fingerprint string) (j *job, joined bo
 func (h *Handle) replayOrRun(j *job, request *Request) (err error) {
 	s := h.session
 	c := agentCell(request, j.fingerprint)
+	c.feed = s.newFeed(request.Receiver)
 	if c.step != nil {
 		defer s.use()()
 		if c.rewound, err = h.enterStep(j.ctx, c.step, request.Session); err != nil {
@@ -133,7 +137,9 @@ func agentCell(request *Request, fingerprint string) *cell {
 	}, sourceAPI, request.Language, cleanCode(request.Code))
 	c.onOutput, c.step, c.checkpoint = request.OnOutput, request.Step, request.Checkpoint
 	c.request = func(k *kernel.Kernel) (*jupyterproto.Message, error) {
-		metadata := map[string]any{"kernelbox": cellMetadata{Timeout: c.Timeout.Seconds(), Language: c.language, Agent: true}}
+		metadata := map[string]any{"kernelbox": cellMetadata{
+			Timeout: c.Timeout.Seconds(), Language: c.language, Agent: true, AllForms: request.Receiver != nil, Env: request.Env,
+		}}
 		return k.NewMessage("execute_request", c.ExecutionID, metadata, jupyterproto.ExecuteRequest{Code: c.code, StoreHistory: true})
 	}
 	return c
@@ -141,9 +147,11 @@ func agentCell(request *Request, fingerprint string) *cell {
 
 // cellMetadata is what the launcher reads from an execute_request.
 type cellMetadata struct {
-	Timeout  float64  `json:"timeout"`
-	Language Language `json:"language,omitempty"`
-	Agent    bool     `json:"agent,omitempty"`
+	Timeout  float64           `json:"timeout"`
+	Language Language          `json:"language,omitempty"`
+	Agent    bool              `json:"agent,omitempty"`
+	AllForms bool              `json:"all_forms,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
 }
 
 // run is the work of a cell's job.

@@ -17,7 +17,9 @@ func (m *Manager) tend() {
 	for _, s := range m.resident() {
 		s.mu.Lock()
 		s.resumeLocked() // a cell left behind in an outage would keep the session busy for ever
-		if _, due := s.expiryLocked(); due {
+		if termOver(&s.record) {
+			s.oneAtATimeLocked(&s.expiring, s.tendTerm)
+		} else if _, due := s.expiryLocked(); due {
 			s.oneAtATimeLocked(&s.expiring, s.expire)
 		} else if s.wantsCheckpointLocked() {
 			s.oneAtATimeLocked(&s.checkpointing, s.checkpointInBackground)
@@ -50,7 +52,7 @@ func (s *session) expiryLocked() (cause string, due bool) {
 		return fmt.Sprintf("The session expired at the end of its %s time limit.", describeDuration(record.TTL)), true
 	}
 	idleTTL := cmp.Or(record.IdleTTL, s.manager.config.IdleTTL)
-	if s.quietLocked() && time.Since(record.LastUsedAt) >= idleTTL {
+	if s.quietLocked() && !termRuns(record) && time.Since(record.LastUsedAt) >= idleTTL {
 		return fmt.Sprintf("The session expired after %s without use.", describeDuration(idleTTL)), true
 	}
 	return "", false

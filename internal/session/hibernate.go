@@ -139,7 +139,7 @@ func (m *Manager) evictOne(tried map[*session]bool) (found bool) {
 	var oldest time.Time
 	for _, s := range m.resident() {
 		s.mu.Lock()
-		if !tried[s] && s.savableLocked() && (victim == nil || s.record.LastUsedAt.Before(oldest)) {
+		if !tried[s] && s.savableLocked() && !termRuns(&s.record) && (victim == nil || s.record.LastUsedAt.Before(oldest)) {
 			victim, oldest = s, s.record.LastUsedAt
 		}
 		s.mu.Unlock()

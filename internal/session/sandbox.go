@@ -146,7 +146,11 @@ func (b *sandbox) close() {
 }
 
 func (b *sandbox) onEvent(event guest.Event) {
-	if s := b.owner.Load(); s != nil && event.Kernel == mainKernel {
+	switch s := b.owner.Load(); {
+	case s == nil:
+	case event.Process != 0:
+		s.edited() // the files that it wrote want saving
+	case event.Kernel == mainKernel:
 		s.onGuestEvent(event)
 	}
 }
@@ -156,5 +160,9 @@ func (b *sandbox) serveEgress(ctx context.Context, conn net.Conn) {
 	if s := b.owner.Load(); s != nil {
 		log, refused = s.log, s.noteRefusal
 	}
-	b.manager.config.Proxy.Serve(ctx, conn, b.manager.profile(b.profile).Egress, log.With("sandbox", b.id), refused)
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	policy, done := b.egressPolicy(hangUp)
+	defer done()
+	b.manager.config.Proxy.Serve(ctx, conn, policy, log.With("sandbox", b.id), refused)
 }

@@ -63,6 +63,9 @@ func (h *Handle) sandboxUnless(ctx context.Context, options Options, refuse func
 	box, err := s.attach()
 	switch {
 	case isAny(err, ErrNotFound, ErrExpired, ErrHibernated) && !refuse(err):
+		if err := h.admit(); err != nil {
+			return nil, err
+		}
 		return s.start(h.tenant, options)
 	case err == nil && options.changes(&record):
 		err = s.commit(ctx, 0, options.applyTo)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/internal/egress"
 	"github.com/kernelboxd/kernelboxd/internal/store"
 )
 
@@ -22,16 +24,23 @@ var (
 
 // termState is what a session with a term keeps in memory.
 type termState struct {
-	changing lock // while the term begins, pauses, resumes or ends; taken before the queue
+	changing    lock // while the term begins, pauses, resumes or ends; taken before the queue
+	contexts    contextTurns
+	connections connections
 }
 
-func newTermState() termState { return termState{changing: newLock()} }
+func newTermState() termState {
+	return termState{changing: newLock(), contexts: contextTurns{lines: map[string]*contextLine{}}}
+}
 
 // TermInfo describes a session with a term. It holds the secret.
 type TermInfo struct {
 	Info
 	store.Term
-	Tenant string
+	Tenant    string
+	Limits    container.Limits
+	Egress    egress.Policy // its profile's
+	Retention time.Duration // how long it is kept once paused; 0 is for ever
 }
 
 func termRuns(record *store.Record) bool { return record.Term != nil && !record.Term.Paused }
@@ -54,7 +63,14 @@ func (m *Manager) describeTerm(record *store.Record) (TermInfo, error) {
 	if term == nil {
 		return TermInfo{}, ErrNotFound
 	}
-	info := TermInfo{Info: m.describe(record), Term: *term, Tenant: record.Tenant}
+	profile := m.profile(record.Profile)
+	info := TermInfo{
+		Info: m.describe(record), Term: *term, Tenant: record.Tenant,
+		Limits: profile.Limits, Egress: profile.Egress, Retention: m.config.Retention,
+	}
+	if record.Sandbox != nil {
+		info.Limits = record.Sandbox.Limits
+	}
 	// Nothing tends a session with no sandbox, so its pause may not be recorded yet.
 	info.Paused = term.Paused || termOver(record) && record.Sandbox == nil
 	return info, nil
@@ -149,6 +165,11 @@ func (h *Handle) admit() error {
 // BeginTerm makes the session. If it has a term already, it returns that one.
 func (h *Handle) BeginTerm(ctx context.Context, options Options, term store.Term) (TermInfo, error) {
 	s := h.session
+	if term.PauseAtEnd {
+		if err := s.manager.checkpointsOn(); err != nil {
+			return TermInfo{}, fmt.Errorf("%w, so nothing can be paused", err)
+		}
+	}
 	if err := s.term.changing.acquire(ctx); err != nil {
 		return TermInfo{}, err
 	}

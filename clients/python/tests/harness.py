@@ -69,7 +69,8 @@ class Daemon:
 
     def kill(self):
         self._process.kill()
-        self._process.communicate()
+        self._process.wait()
+        self._process.stdout.close()
 
     def __enter__(self):
         self.start()
@@ -84,6 +85,24 @@ class Daemon:
         for kind, every in (("container", ["--all"]), ("volume", [])):
             if ids := run("docker", kind, "ls", "--quiet", ours, *every).split():
                 run("docker", kind, "rm", "--force", *ids)
+
+
+@contextmanager
+def redis_server(directory):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    command = ["redis-server", "--bind", address[0], "--port", str(address[1]), "--save", ""]
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) == 0
+
+    with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until(listening)
+            yield "redis://{}:{}".format(*address)
+        finally:
+            server.terminate()
 
 
 class Blocking:

@@ -10,6 +10,7 @@ from ipykernel.displayhook import ZMQShellDisplayHook
 from IPython.core.formatters import DisplayFormatter, catch_format_error
 from IPython.lib.pretty import RepresentationPrinter
 
+from .json_forms import json_forms
 from .limits import RESULT_END_CHARS, Ends, Json, slices
 
 _TEXT = "text/plain"
@@ -38,6 +39,9 @@ class Formatter(DisplayFormatter):
             return super().format(obj)  # type: ignore[no-any-return]
         elif self.ipython_display_formatter(obj):  # it has displayed itself
             return {}, {}
+        elif self.parent.all_forms:  # type: ignore[union-attr]
+            data, metadata = self._rich_forms(obj)
+            data = json_forms(obj) | data
         elif not _is_instance(obj, "pandas", "DataFrame"):  # whose HTML only repeats its text
             data, metadata = self._rich_forms(obj)
         if _TEXT not in data and (ends := self._text(obj)):

@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls
 import asyncio
 import builtins
+import contextlib
 import getpass
 import math
 import os
@@ -17,7 +18,7 @@ import traitlets
 from ipykernel.ipkernel import IPythonKernel
 from tornado.ioloop import IOLoop
 
-from . import stdio, tracebacks, variables
+from . import environment, stdio, tracebacks, variables
 from .channel import Frames
 from .eventloop import CellLoop, finish
 from .guest import Guest
@@ -62,6 +63,8 @@ class Kernel(IPythonKernel):
         self._control_lock = asyncio.Lock()
         control = self.control_stream
         control.io_loop.add_callback(control.on_recv, self.dispatch_control, copy=False)  # type: ignore[union-attr]
+        with contextlib.suppress(OSError):  # a kernel must start, wherever that is
+            environment.enter_directory(os.environ)
         self._publish_status("starting", "shell")
         self._guest.ready()
         while frames := self.shell_stream.next():
@@ -153,16 +156,17 @@ class Kernel(IPythonKernel):
         options = (cell_meta or {}).get("kernelbox")
         options = options if isinstance(options, dict) else {}
         shell.agent = options.get("agent") is True
+        shell.all_forms = options.get("all_forms") is True
         self._allow_stdin = allow_stdin
         store_history = store_history and not silent
 
         self._guest.begin(request["msg_id"], _seconds(options.get("timeout")))
         if options.get("language") == "bash":
-            reply = self._run(partial(shell.run_bash, code, store_history))
+            cell = partial(shell.run_bash, code, store_history)
         else:
-            reply = self._run(
-                partial(shell.run_python, code, store_history, silent, cell_id=cell_id)
-            )
+            cell = partial(shell.run_python, code, store_history, silent, cell_id=cell_id)
+        with environment.for_cell(options.get("env")):
+            reply = self._run(cell)
         failed = reply["status"] == "error"
         wanted = {} if failed else user_expressions
         reply["user_expressions"] = shell.user_expressions(wanted) if wanted else {}
@@ -236,6 +240,7 @@ class Kernel(IPythonKernel):
 
     def _prepare(self, env: dict[str, str], code: str) -> None:
         os.environ.update(env)
+        environment.enter_directory(env)
         if not code:
             return
         self.shell.agent = True

@@ -43,6 +43,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     history_manager: Any
 
     agent = False  # whether the latest cell came from a model
+    all_forms = False  # whether a program reads its values too
     failure: Json | None = None  # the running cell's error: ename, evalue and traceback
 
     def __init__(self, **kwargs: Any) -> None:

@@ -126,8 +126,8 @@ class Kernel:
         self.client.session.send(self.client.shell_channel.socket, message, buffers=buffers)
         return message["msg_id"]
 
-    def start(self, code, agent=True, language="python", timeout=0, **content):
-        options = {"timeout": timeout}
+    def start(self, code, agent=True, language="python", timeout=0, more=None, **content):
+        options = {"timeout": timeout, **(more or {})}
         if agent:
             options.update(agent=True, language=language)
         content = {"code": code, "silent": False, "allow_stdin": False, **content}

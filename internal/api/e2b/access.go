@@ -74,7 +74,11 @@ func tokenOf(r *http.Request) (token, error) {
 // enter admits a call by its access token, and serves it at the replica that
 // owns the sandbox. Whatever it refuses is an [*api.Problem].
 func (s service) enter(w http.ResponseWriter, r *http.Request, serve func(*session.Handle) error) error {
-	err := s.admit(w, r, serve)
+	return sandboxProblem(s.admit(w, r, serve))
+}
+
+// sandboxProblem words the errors that the SDKs act on, and leaves the others as they are.
+func sandboxProblem(err error) error {
 	switch {
 	case errors.Is(err, session.ErrWrongSecret):
 		return api.NewProblem(http.StatusUnauthorized, "unauthorized", "The call lacks this sandbox's access token. Sandbox.connect() fetches it.")
@@ -88,7 +92,7 @@ func (s service) enter(w http.ResponseWriter, r *http.Request, serve func(*sessi
 
 func (s service) admit(w http.ResponseWriter, r *http.Request, serve func(*session.Handle) error) error {
 	if port := r.Header.Get("E2b-Sandbox-Port"); port != "" && port != envdPort && port != codePort {
-		return refuse("kernelboxd does not expose a sandbox's ports.")
+		return refuse(noPorts)
 	}
 	t, err := tokenOf(r)
 	if err != nil {
@@ -104,6 +108,9 @@ func (s service) admit(w http.ResponseWriter, r *http.Request, serve func(*sessi
 		return err
 	}
 	if err := info.CheckSecret(t.secret); err != nil {
+		return err
+	}
+	if err := s.charge(r, caller); err != nil {
 		return err
 	}
 	return s.WithSession(w, r, caller, t.sandbox, func(h *session.Handle) error {

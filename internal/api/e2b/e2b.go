@@ -12,7 +12,10 @@ import (
 	"github.com/kernelboxd/kernelboxd/internal/session"
 )
 
-const keyPrefix = "e2b_"
+const (
+	keyPrefix    = "e2b_"
+	maxBodyBytes = 1 << 20
+)
 
 type service struct{ *api.Server }
 
@@ -21,18 +24,48 @@ func Register(server *api.Server) {
 	s := service{server}
 	envd.Register(server, s.enter)
 	s.control("POST /sandboxes", s.create)
-	s.control("POST /v2/sandboxes", s.create)
+	s.control(routeCreate, s.create)
+	s.control("GET /v2/sandboxes", s.list)
+	s.control("GET /sandboxes/{id}", s.info)
 	s.control("POST /sandboxes/{id}/connect", s.atSandbox(s.connect))
 	s.control("POST /v2/sandboxes/{id}/connect", s.atSandbox(s.connect))
-	s.control("POST /sandboxes/{id}/pause", s.atSandbox(s.pause))
-	s.control("POST /sandboxes/{id}/timeout", s.atSandbox(s.setTimeout))
-	s.control("DELETE /sandboxes/{id}", s.atSandbox(s.kill))
+	s.control("POST /sandboxes/{id}/pause", s.atSandbox(pause))
+	s.control("POST /sandboxes/{id}/fork", s.atSandbox(s.fork))
+	s.control("POST /sandboxes/{id}/timeout", s.atSandbox(setTimeout))
+	s.control("PUT /sandboxes/{id}/network", s.atSandbox(updateNetwork))
+	s.control(routeKill, s.atSandbox(kill))
+	s.control("GET /templates/aliases/{name}", templateExists)
+	s.refuseTheRest()
+
+	s.interpreter("POST /execute", s.execute)
+	s.interpreter("GET /contexts", listContexts)
+	s.interpreter("POST /contexts", createContext)
+	s.interpreter(routeRestartContext, restartContext)
+	s.interpreter(routeRemoveContext, removeContext)
+}
+
+const (
+	routeCreate         = "POST /v2/sandboxes"
+	routeKill           = "DELETE /sandboxes/{id}"
+	routeRestartContext = "POST /contexts/{id}/restart"
+	routeRemoveContext  = "DELETE /contexts/{id}"
+)
+
+// charge counts a call against its tenant's limits, at which the calls that stop work must still work.
+func (s service) charge(r *http.Request, caller api.Caller) error {
+	if envd.Urgent(r) || r.Pattern == routeKill || r.Pattern == routeRestartContext || r.Pattern == routeRemoveContext {
+		return s.AdmitUrgent(r, caller)
+	}
+	return s.Admit(r, caller)
 }
 
 // control adds a route of the control plane, which needs a key.
 func (s service) control(pattern string, handler api.Handler) {
 	s.HandlePublic(pattern, func(w http.ResponseWriter, r *http.Request) error {
 		caller, err := s.identify(r)
+		if err == nil {
+			err = s.charge(r, caller)
+		}
 		if err == nil {
 			err = handler(w, r, caller)
 		}
@@ -66,6 +99,17 @@ func (s service) atSandbox(serve func(http.ResponseWriter, *http.Request, *sessi
 	}
 }
 
+// readOptions refuses any option that into has no field for, such as one from a later SDK.
+func readOptions(w http.ResponseWriter, r *http.Request, limit int64, into any) error {
+	err := api.ReadJSON(w, r, limit, into)
+	if problem, ok := errors.AsType[*api.Problem](err); ok {
+		if name, _, unknown := strings.Cut(problem.Detail, " is not a field of this request"); unknown {
+			return refuse("kernelboxd does not know the option %s.", name)
+		}
+	}
+	return err
+}
+
 // failure is the control plane's error.
 type failure struct {
 	Code    int    `json:"code"`
@@ -89,18 +133,13 @@ const (
 func (s service) controlProblem(r *http.Request, err error) *api.Problem {
 	switch {
 	case isGone(err):
-		return api.NewProblem(http.StatusNotFound, "sandbox_not_found", textGone+".")
+		return s.ProblemOf(r, api.NewProblem(http.StatusNotFound, "sandbox_not_found", textGone+"."))
 	case errors.Is(err, session.ErrPaused):
-		return api.NewProblem(http.StatusConflict, "sandbox_paused", "The sandbox is paused; connect() resumes it.")
+		return s.ProblemOf(r, api.NewProblem(http.StatusConflict, "sandbox_paused", "The sandbox is paused; connect() resumes it."))
 	}
 	problem := s.ProblemOf(r, err)
 	if problem.Status == http.StatusConflict { // pause() would take it for "paused already", and say nothing
 		return api.NewProblem(http.StatusBadRequest, problem.Code, "%s", problem.Detail)
 	}
 	return problem
-}
-
-// refuse names something that E2B offers and we do not.
-func refuse(detail string, args ...any) *api.Problem {
-	return api.NewProblem(http.StatusBadRequest, "unsupported", detail, args...)
 }

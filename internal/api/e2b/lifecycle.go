@@ -3,6 +3,7 @@ package e2b
 import (
 	"encoding/json"
 	"net/http"
+	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/api"
 	"github.com/kernelboxd/kernelboxd/internal/session"
@@ -15,6 +16,9 @@ const (
 	// with the reason in its error, where the SDKs' default would send it to E2B.
 	domain   = "kernelboxd-exposes-no-ports.invalid"
 	clientID = "kernelboxd"
+
+	defaultTimeout = 5 * time.Minute
+	maxTimeout     = 24 * time.Hour
 )
 
 // connection is what an SDK needs to call a sandbox.
@@ -52,43 +56,61 @@ func writeDone(w http.ResponseWriter, err error) error {
 }
 
 func isFalse(option *bool) bool { return option != nil && !*option }
+func isTrue(option *bool) bool  { return option != nil && *option }
+
+func timeoutOf(seconds *float64) (time.Duration, error) {
+	if seconds == nil {
+		return defaultTimeout, nil
+	}
+	return api.Seconds("timeout", *seconds, maxTimeout)
+}
 
 func (s service) connect(w http.ResponseWriter, r *http.Request, h *session.Handle) error {
 	var request struct {
 		Timeout *float64 `json:"timeout"`
 		Memory  *bool    `json:"memory"`
+		size
 	}
-	if err := api.ReadJSON(w, r, maxBodyBytes, &request); err != nil {
+	if err := readOptions(w, r, maxBodyBytes, &request); err != nil {
 		return err
 	}
 	length, err := timeoutOf(request.Timeout)
 	if err != nil {
 		return err
 	}
-	info, err := h.Resume(r.Context(), length, isFalse(request.Memory))
+	info, err := h.Term()
 	if err != nil {
+		return err
+	}
+	if err := request.check(info.Limits); err != nil {
+		return err
+	}
+	if info, err = h.Resume(r.Context(), length, isFalse(request.Memory)); err != nil {
 		return err
 	}
 	return api.WriteJSON(w, connectionTo(&info))
 }
 
-func (s service) pause(w http.ResponseWriter, r *http.Request, h *session.Handle) error {
+func pause(w http.ResponseWriter, r *http.Request, h *session.Handle) error {
 	var request struct {
 		Memory *bool `json:"memory"`
 		Strict bool  `json:"requireHealthyGuest"` // every pause is
 	}
-	if err := api.ReadJSON(w, r, maxBodyBytes, &request); err != nil {
+	if err := readOptions(w, r, maxBodyBytes, &request); err != nil {
 		return err
 	}
 	return writeDone(w, h.Pause(r.Context(), isFalse(request.Memory)))
 }
 
-func (s service) setTimeout(w http.ResponseWriter, r *http.Request, h *session.Handle) error {
+func setTimeout(w http.ResponseWriter, r *http.Request, h *session.Handle) error {
 	var request struct {
 		Timeout *float64 `json:"timeout"`
 	}
-	if err := api.ReadJSON(w, r, maxBodyBytes, &request); err != nil {
+	if err := readOptions(w, r, maxBodyBytes, &request); err != nil {
 		return err
+	}
+	if request.Timeout == nil {
+		return api.Invalid("timeout is required.")
 	}
 	length, err := timeoutOf(request.Timeout)
 	if err != nil {
@@ -97,7 +119,7 @@ func (s service) setTimeout(w http.ResponseWriter, r *http.Request, h *session.H
 	return writeDone(w, h.SetTerm(r.Context(), length))
 }
 
-func (s service) kill(w http.ResponseWriter, r *http.Request, h *session.Handle) error {
+func kill(w http.ResponseWriter, r *http.Request, h *session.Handle) error {
 	if _, err := h.Term(); err != nil {
 		return err
 	}
