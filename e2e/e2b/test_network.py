@@ -14,12 +14,24 @@ def status(host):
     return connection.getresponse().status
 """
 
+FETCH_ON_LOAD = """
+def fetch(url):
+    import http.client, os
+    connection = http.client.HTTPConnection(os.environ["http_proxy"].removeprefix("http://"))
+    connection.request("GET", url)
+    return connection.getresponse().status
+class Later:
+    def __init__(self, url): self.url = url
+    def __reduce__(self): return fetch, (self.url,)
+loaded = Later(os.environ["URL"])
+"""
+
 
 def statuses(sandbox, origins, **options):
     return value(sandbox, f"{PROXY}[status(host) for host in {origins}]", **options)
 
 
-def test_hosts_are_narrowed_and_stay_so(create, origins):
+def test_hosts_are_narrowed_and_stay_so(create, daemon, origins):
     only_first = {"allow_out": origins[:1], "deny_out": [ALL_TRAFFIC]}
     sandbox = create("online", network=only_first)
     assert only_first.items() <= sandbox.get_info().network.items()
@@ -27,8 +39,11 @@ def test_hosts_are_narrowed_and_stay_so(create, origins):
     refused = sandbox.run_code(f"status({origins[1]!r})")
     assert "own network settings do not allow" in stderr(refused)
     assert statuses(sandbox, origins, context=sandbox.create_code_context()) == "[200, 403]"
+    value(sandbox, FETCH_ON_LOAD, envs={"URL": f"http://{origins[1]}/"})
     (fork,) = sandbox.fork()
-    assert statuses(fork, origins) == "[200, 403]"
+    assert (value(fork, "loaded"), statuses(fork, origins)) == ("403", "[200, 403]")
+    daemon.client.restore(fork.sandbox_id, daemon.client.checkpoints(fork.sandbox_id)[0].id)
+    assert value(fork, "loaded") == "403"
 
     with pytest.raises(SandboxException, match="profile does not allow"):
         sandbox.update_network({"allow_out": ["127.0.0.1:1"], "deny_out": [ALL_TRAFFIC]})

@@ -72,6 +72,7 @@ func (h *Handle) replace(ctx context.Context, src *source, travel *store.Travel,
 	if err != nil {
 		return err
 	}
+	fresh.box.heir.Store(s)
 	var got loaded
 	if src != nil {
 		got, err = s.loadInto(ctx, fresh, src, false)

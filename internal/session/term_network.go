@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -50,7 +51,7 @@ func (b *sandbox) egressPolicy(hangUp func()) (policy egress.Policy, done func()
 // session finds the session also before it owns the stream, since the user's
 // code runs while variables are loaded and while a lost stream is replaced.
 func (b *sandbox) session() *session {
-	if s := b.owner.Load(); s != nil {
+	if s := cmp.Or(b.owner.Load(), b.heir.Load()); s != nil {
 		return s
 	}
 	for _, s := range b.manager.resident() {

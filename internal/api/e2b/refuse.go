@@ -18,7 +18,7 @@ const (
 		`the operator adds one to the configuration, and "kernelboxd image build" makes its image.`
 	noSnapshots = "kernelboxd keeps no snapshots apart from their sandbox. Use fork() or pause()."
 	noVolumes   = "kernelboxd has no volumes. Use files.write, or fork() a sandbox that has the files."
-	noSecrets   = "kernelboxd stores no secrets. Pass them in envs." //nolint:gosec // a message
+	noSecrets   = "kernelboxd stores no secrets. Pass them in envs."
 	noMetrics   = "kernelboxd keeps no history of a sandbox's use of CPU, memory and disk."
 	noRetention = "kernelboxd keeps every paused sandbox for the same time, which the operator sets with --retention."
 	noPorts     = "kernelboxd does not expose a sandbox's ports."
