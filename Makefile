@@ -10,6 +10,7 @@ WEB := internal/api/web
 TS := clients/typescript
 NODE_LINTED := $(WEB) $(TS)
 PEERS := $(CURDIR)/.cache/peers/bin
+BIOME := $(CURDIR)/$(WEB)/node_modules/.bin/biome
 WITH_ENV := $(CURDIR)/scripts/with-env.sh
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
@@ -83,6 +84,7 @@ lint-python: venv
 
 lint-node:
 	$(call npm_run,lint)
+	cd e2e && $(BIOME) check --error-on-warnings
 
 lint-shell: venv
 	$(VENV)/shellcheck --external-sources .ci/run $(call find,-name '*.sh')
@@ -93,6 +95,7 @@ fmt: venv ## Format all Go, Python, TypeScript and JavaScript
 	$(VENV)/ruff check --quiet --select I --fix
 	$(VENV)/ruff format
 	$(call npm_run,format)
+	cd e2e && $(BIOME) check --write
 
 bench: setup ## Measure speed beside the peers; takes ONLY=cell,pool QUICK=1 PUBLISH=1 FROM=results.json
 	@scripts/ensure-redis.sh

@@ -10,7 +10,10 @@ const { commands, files, pty } = sandbox;
 const NO_SUCH_PID = 4_000_000;
 
 test("a command has its cwd and the variables of both", async () => {
-  const result = await commands.run("echo $OF_SANDBOX $BOTH é; pwd >&2", { cwd: "/tmp", envs: { BOTH: "new" } });
+  const result = await commands.run("echo $OF_SANDBOX $BOTH é; pwd >&2", {
+    cwd: "/tmp",
+    envs: { BOTH: "new" },
+  });
   assert.deepEqual(result, { exitCode: 0, error: undefined, stdout: "a new é\n", stderr: "/tmp\n" });
 });
 
@@ -79,7 +82,10 @@ test("a terminal", async () => {
 test("what cannot be honoured is refused", async () => {
   const invalid = (message) => ({ name: "InvalidArgumentError", message });
   await assert.rejects(commands.run("id", { user: "root" }), invalid(/cannot act as "root"/));
-  await assert.rejects(pty.create({ cols: 1, rows: 1, onData() {}, user: "root" }), invalid(/cannot act as "root"/));
+  await assert.rejects(
+    pty.create({ cols: 1, rows: 1, onData() {}, user: "root" }),
+    invalid(/cannot act as "root"/),
+  );
   await assert.rejects(commands.run("id", { cwd: "/nowhere" }), invalid(/cwd does not exist/));
   await assert.rejects(commands.run("id", { envs: { "A=B": "" } }), invalid(/"A=B"/));
   const missing = { name: "NotFoundError", message: /no command with the pid 4000000/ };

@@ -65,7 +65,10 @@ test("make, move and remove", async () => {
 test("a watcher", async () => {
   await files.makeDir("watched/below");
   const events = [];
-  const watcher = await files.watchDir("watched", (event) => events.push(event), { recursive: true, includeEntry: true });
+  const watcher = await files.watchDir("watched", (event) => events.push(event), {
+    recursive: true,
+    includeEntry: true,
+  });
   await files.write("watched/below/file", "123");
   await until(() => events.length > 0);
   await files.remove("watched/below/file");
@@ -89,7 +92,10 @@ test("what cannot be honoured is refused", async () => {
   await assert.rejects(files.list("/", root), asRoot);
   await assert.rejects(files.watchDir("/tmp", assert.fail, root), asRoot);
   await assert.rejects(files.write("refused", "x", { metadata: { a: "b" } }), invalid(/keeps no metadata/));
-  await assert.rejects(files.write([{ path: "refused\\x", data: "x" }]), invalid(/Write that file by itself/));
+  await assert.rejects(
+    files.write([{ path: "refused\\x", data: "x" }]),
+    invalid(/Write that file by itself/),
+  );
   await assert.rejects(files.write("/etc/refused", "x"), /read-only/);
   await assert.rejects(files.read("/tmp"), invalid(/is a directory/));
   const missing = { name: "FileNotFoundError", message: /\/home\/user\/refused/ };

@@ -7,15 +7,27 @@ import { until } from "./envd.js";
 
 const account = { apiKey: process.env.E2B_API_KEY, domain: undefined };
 const home = "/home/user";
-const created = await Sandbox.create("base", { ...account, timeoutMs: 300_000, envs: { AGENT: "kode" }, metadata: { run: "1" } });
+const created = await Sandbox.create("base", {
+  ...account,
+  timeoutMs: 300_000,
+  envs: { AGENT: "kode" },
+  metadata: { run: "1" },
+});
 const sandbox = await Sandbox.connect(created.sandboxId, account);
 const { commands, files } = sandbox;
 const exec = (command, timeoutMs = 120_000) => commands.run(command, { cwd: home, timeoutMs });
 
 test("exec tells an exit code from a timeout", async () => {
   assert.equal((await exec("echo $AGENT $PWD")).stdout, `kode ${home}\n`);
-  await assert.rejects(exec("echo out; echo err >&2; exit 2"), { exitCode: 2, stdout: "out\n", stderr: "err\n" });
-  await assert.rejects(exec("sleep 300", 500), (error) => error.name === "TimeoutError" && error.exitCode === undefined);
+  await assert.rejects(exec("echo out; echo err >&2; exit 2"), {
+    exitCode: 2,
+    stdout: "out\n",
+    stderr: "err\n",
+  });
+  await assert.rejects(
+    exec("sleep 300", 500),
+    (error) => error.name === "TimeoutError" && error.exitCode === undefined,
+  );
 });
 
 test("write, read and stat, with times that tell two quick writes apart", async () => {
@@ -32,7 +44,9 @@ test("write, read and stat, with times that tell two quick writes apart", async 
 });
 
 test("glob, by find and by listing", async () => {
-  const found = await commands.run(`find "${home}" -name "*.ts" -type f -not -path "*/.*"`, { timeoutMs: 30_000 });
+  const found = await commands.run(`find "${home}" -name "*.ts" -type f -not -path "*/.*"`, {
+    timeoutMs: 30_000,
+  });
   assert.equal(found.stdout, `${home}/src/lib/main.ts\n`);
   await exec("ln -s nowhere src/dangling; touch src/a.txt");
   const entries = await files.list(`${home}/src`);

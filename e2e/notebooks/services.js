@@ -74,7 +74,10 @@ const echoed = new Promise((resolve) => (widget.onMsg = resolve));
 widget.send({ value: 7 }, undefined, buffers);
 assert.equal(await evaluate("value"), "7");
 const reversed = (await echoed).buffers.map(bytes);
-assert.deepEqual(reversed.map((buffer, i) => buffer.reverse().equals(buffers[i])), [true, true]);
+assert.deepEqual(
+  reversed.map((buffer, i) => buffer.reverse().equals(buffers[i])),
+  [true, true],
+);
 
 // The library connects again by itself, and misses nothing.
 const cut = sockets.at(-1);
@@ -82,13 +85,25 @@ const counted = await run(
   "import time\nfor i in range(20): print(i, flush=True); time.sleep(0.05)",
   onStream(() => cut.terminate()),
 );
-const lines = counted.stream.map((stream) => stream.text).join("").trim().split("\n");
+const lines = counted.stream
+  .map((stream) => stream.text)
+  .join("")
+  .trim()
+  .split("\n");
 assert.deepEqual([...new Set(lines)].map(Number), [...Array(20).keys()]);
 assert.notEqual(sockets.at(-1), cut);
 
 assert.equal((await run("1/0")).error[0].ename, "ZeroDivisionError");
 const spin = "print('in', flush=True); time.sleep(3600)";
-assert.equal((await run(spin, onStream(() => kernel.interrupt()))).reply.ename, "KeyboardInterrupt");
+assert.equal(
+  (
+    await run(
+      spin,
+      onStream(() => kernel.interrupt()),
+    )
+  ).reply.ename,
+  "KeyboardInterrupt",
+);
 
 await kernel.restart();
 assert.equal(await evaluate("after_restart = 'kept'; 'from_agent' in globals()"), "False");
