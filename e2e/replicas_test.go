@@ -24,7 +24,7 @@ func TestAnyReplicaAnswersUnderTLS(t *testing.T) {
 	t.Parallel()
 	owner := harness.StartWith(t, harness.Options{
 		Config: acmeWith(""), Env: noCheckpoints,
-		Flags: append(tlsFlags(harness.Authority.Issue(t, "127.0.0.1")), "--redis-url", storetest.StartRedis(t).URL),
+		Flags: append(tlsFlags(harness.Authority.Issue(t, "127.0.0.1")), "--redis-url", storetest.StartRedis(t).URL, "--drain-timeout", "1h"),
 	})
 	other := owner.Replica(t)
 	owner.As(t, acmeKey).Thread("t").OK("x = 1")
@@ -84,6 +84,12 @@ func TestAnyReplicaAnswersUnderTLS(t *testing.T) {
 		direct.OK("3")
 		direct.Header = http.Header{"Kernelbox-Forwarded": {"1"}, "Kernelbox-Peer": {"invented"}}
 		direct.BeginRun("4").Wait().Problem(http.StatusTooManyRequests, "rate_limited")
+	})
+
+	inOrder(t, s, "ForwardedStreamsDoNotHoldUpAStop", func(t *testing.T, s *harness.Session) {
+		s.Stream(http.MethodGet, s.Path("/output"), nil)
+		openNotebook(t, s)
+		other.Stop(t)
 	})
 }
 

@@ -6,6 +6,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -66,6 +67,21 @@ func NewServer(config Config) *Server {
 
 // Closing ends when handlers that would otherwise stream for ever must return.
 func (s *Server) Closing() context.Context { return s.closing }
+
+// UntilClosing is for such a handler. It ends the request's context then, and so
+// also a stream that is being forwarded.
+func (s *Server) UntilClosing(handler Handler) Handler {
+	return func(w http.ResponseWriter, r *http.Request, caller Caller) error {
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(s.closing, cancel)()
+		err := handler(w, r.WithContext(ctx), caller)
+		if errors.Is(err, context.Canceled) && s.closing.Err() != nil {
+			return session.ErrDraining
+		}
+		return err
+	}
+}
 
 // Close ends the endless streams.
 func (s *Server) Close() {

@@ -24,11 +24,7 @@ func (h *handlers) channels(w http.ResponseWriter, r *http.Request, caller api.C
 	if len(r.URL.Query().Get("session_id")) > maxSessionIDBytes {
 		return api.TooLarge("session_id", maxSessionIDBytes)
 	}
-	// This ends a socket that is forwarded to another replica.
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	defer context.AfterFunc(h.Closing(), cancel)()
-	return h.atKernel(h.connect)(w, r.WithContext(ctx), caller)
+	return h.UntilClosing(h.atKernel(h.connect))(w, r, caller)
 }
 
 func (h *handlers) connect(w http.ResponseWriter, r *http.Request, kernel *target) error {

@@ -15,16 +15,13 @@ const eventsKeepAlive = 15 * time.Second
 
 func (h handlers) eventRoutes() []route {
 	return []route{{
-		id: "watchEvents", method: http.MethodGet, path: "/v1/events", handler: h.events,
+		id: "watchEvents", method: http.MethodGet, path: "/v1/events", handler: h.UntilClosing(h.events),
 		summary: "Follow the caller's sessions; Last-Event-ID resumes",
 		reply:   media(eventStreamType),
 	}}
 }
 
 func (h handlers) events(w http.ResponseWriter, r *http.Request, caller api.Caller) error {
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	defer context.AfterFunc(h.Closing(), cancel)()
 	reader, err := h.Sessions.FollowEvents(r.Context(), caller.Tenant, r.Header.Get("Last-Event-ID"))
 	if err != nil {
 		return err
@@ -32,7 +29,7 @@ func (h handlers) events(w http.ResponseWriter, r *http.Request, caller api.Call
 	defer reader.Close()
 	stream := api.NewEventWriter(w)
 	for err := stream.KeepAlive(); err == nil; {
-		if err = sendEvents(ctx, stream, reader); err == nil {
+		if err = sendEvents(r.Context(), stream, reader); err == nil {
 			_, err = h.Keys.Identify(api.HeaderKey(r))
 		}
 	}

@@ -20,7 +20,7 @@ func (h handlers) historyRoutes() []route {
 		summary: "Get one cell of the history, with its whole reply",
 		reply:   executionDetail{},
 	}, {
-		id: "watchOutput", method: http.MethodGet, path: "/v1/sessions/{id}/output", handler: h.inSession(h.watchOutput),
+		id: "watchOutput", method: http.MethodGet, path: "/v1/sessions/{id}/output", handler: h.UntilClosing(h.inSession(h.watchOutput)),
 		summary: "Follow what cells print and show, whoever runs them, without renewing the session",
 		reply:   media(eventStreamType),
 	}}

@@ -82,7 +82,6 @@ func outputOf(msg *jupyterproto.Message) (name string, event outputEvent) {
 func (h handlers) watchOutput(w http.ResponseWriter, r *http.Request, handle *session.Handle) error {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	defer context.AfterFunc(h.Closing(), cancel)()
 	feed := &outputFeed{messages: make(chan *jupyterproto.Message, maxUnsentMessages)}
 	watch, err := handle.Watch(session.Viewer{OnMessage: feed.offer, OnKernelLost: func() {}, OnKernelReady: func() {}, OnDeleted: cancel})
 	if err != nil {
