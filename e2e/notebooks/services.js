@@ -32,7 +32,8 @@ async function run(code, onOutput = () => {}) {
   const future = kernel.requestExecute({ code });
   const outputs = {};
   future.onIOPub = (message) => {
-    (outputs[message.header.msg_type] ??= []).push(message.content);
+    outputs[message.header.msg_type] ??= [];
+    outputs[message.header.msg_type].push(message.content);
     onOutput(message);
   };
   future.onStdin = (request) =>
