@@ -155,6 +155,10 @@ func TestFileErrorsLeaveTheOldFileWhole(t *testing.T) {
 	}
 	s.Get(s.Path("/directory?path=old")).Problem(http.StatusConflict, "not_directory")
 
+	asForm := s.Client
+	asForm.Header = http.Header{"Content-Type": {"multipart/form-data; boundary=x"}}
+	asForm.Do(http.MethodPut, s.FilePath("old"), "--x--").Problem(http.StatusUnprocessableEntity, "invalid_request")
+
 	cut := beginRawUpload(s, http.MethodPut, s.FilePath("old"), 1<<20)
 	_, err := io.WriteString(cut, randomBytes(500<<10))
 	require.NoError(t, err)

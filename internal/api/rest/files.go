@@ -2,6 +2,7 @@ package rest
 
 import (
 	"io"
+	"mime"
 	"net/http"
 	"strconv"
 	"strings"
@@ -87,6 +88,9 @@ func (h handlers) upload(w http.ResponseWriter, r *http.Request, handle *session
 	path, err := requirePath(r)
 	if err != nil {
 		return err
+	}
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind == "multipart/form-data" {
+		return api.Invalid("The body is a form, whose wrapping would end up in the file. Send the file's bytes alone, as curl -T does.")
 	}
 	content, err := api.Body(w, r, "The upload", h.Limits.UploadBytes)
 	if err != nil {
