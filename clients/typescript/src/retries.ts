@@ -98,8 +98,9 @@ export class Retries {
 
   #unreachable({ message, cause }: Disconnected): UnreachableError {
     const where = `kernelboxd at ${this.endpoint.url} (${message})`;
-    const advice =
-      "Start it with `kernelboxd serve` (`make run` in a checkout), or set KERNELBOX_URL to where it runs.";
+    const advice = /certificate/.test(message)
+      ? "If a private authority issued its certificate, start Node.js with NODE_EXTRA_CA_CERTS."
+      : "Start it with `kernelboxd serve` (`make run` in a checkout), or set KERNELBOX_URL to where it runs.";
     if (!this.#mayHaveRun) {
       return new UnreachableError("unreachable", `Cannot reach ${where}. ${advice}`, undefined, { cause });
     }

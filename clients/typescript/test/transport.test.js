@@ -18,6 +18,13 @@ test("a daemon that is down fails the call at once, with how to start it", async
   await assert.rejects(client.events(), down);
 });
 
+test("a certificate that is not trusted fails the call at once, with how to trust it", async (t) => {
+  const cause = Object.assign(new Error("self-signed certificate"), { code: "DEPTH_ZERO_SELF_SIGNED_CERT" });
+  t.mock.method(globalThis, "fetch", () => Promise.reject(new TypeError("fetch failed", { cause })));
+  const client = new Client({ url: await deadUrl(t), retryFor: 1e6 });
+  await assert.rejects(client.execute("a", "1"), { code: "unreachable", message: /NODE_EXTRA_CA_CERTS/ });
+});
+
 test("a cell is sent again with the same key", async (t) => {
   const script = [
     problem(429, "queue_full"),
