@@ -20,7 +20,8 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Check the engine, the limits, the images and the store",
 		Long: `Check the engine, the limits that it enforces, the guest, the images and the
 store, and say how to mend what is wrong. Give it the same settings as serve.
-The exit code is 1 if a check fails.
+The exit code is 1 if a check fails. On Kubernetes it starts and removes a few
+pods, to try each profile and the network policy.
 
 A stray is a sandbox of this deployment that was made with another store, as
 when a store has been lost. The daemon never removes one.`,

@@ -49,7 +49,7 @@ func (r *Runtime) ProbePolicy(ctx context.Context, spec container.Spec) (late ti
 	// The control comes first, so that the sandbox is tried as early in its life as a cell could.
 	control, err := r.startProbe(ctx, spec, roleControl, "")
 	if err != nil {
-		return 0, err
+		return 0, fmt.Errorf("start the probe's control: %w", err)
 	}
 	defer control.remove(ctx)
 	target, err := listenForProbes(control.daemon)
@@ -59,7 +59,7 @@ func (r *Runtime) ProbePolicy(ctx context.Context, spec container.Spec) (late ti
 	defer target.close()
 	sandbox, err := r.startProbe(ctx, spec, roleSandbox, control.pod.Spec.NodeName)
 	if err != nil {
-		return 0, err
+		return 0, fmt.Errorf("start the probe's sandbox: %w", err)
 	}
 	defer sandbox.remove(ctx)
 	return judgePolicy(ctx, target.Addr(),
@@ -127,7 +127,7 @@ func (r *Runtime) startProbe(ctx context.Context, spec container.Spec, role, nod
 	}
 	pod, err := r.launch(ctx, pod, spec.Secret)
 	if err != nil {
-		return nil, fmt.Errorf("start the probe's %s pod: %w", role, err)
+		return nil, err
 	}
 	p := &probe{runtime: r, pod: pod}
 	conn, err := attach(ctx, pod, spec.Secret)
@@ -136,7 +136,7 @@ func (r *Runtime) startProbe(ctx context.Context, spec container.Spec, role, nod
 		p.guest, err = guest.Attach(ctx, conn, guest.Options{Secret: spec.Secret})
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("attach to the probe's %s pod: %w", role, err), r.undo(ctx, pod.Name))
+		return nil, errors.Join(fmt.Errorf("attach to the pod: %w", err), r.undo(ctx, pod.Name))
 	}
 	return p, nil
 }

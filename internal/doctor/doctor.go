@@ -43,17 +43,23 @@ type Options struct {
 	Report       func(Finding) // called as each check ends
 }
 
-type checkup struct {
-	Options
-	runtime *docker.Runtime
+type checkup struct{ Options }
+
+// Run makes every check that it can. It removes nothing of a daemon's unless asked to.
+func Run(ctx context.Context, opts Options) {
+	if c := (&checkup{opts}); opts.Config.Runtime == config.RuntimeKubernetes {
+		c.onKubernetes(ctx)
+	} else {
+		c.onDocker(ctx)
+	}
 }
 
-// Run makes every check that it can. It removes nothing unless asked to.
-func Run(ctx context.Context, opts Options) {
-	c := &checkup{Options: opts}
-	engine, err := c.connect(ctx)
-	if c.runtime != nil {
-		defer c.runtime.Close()
+func (c *checkup) onDocker(ctx context.Context) {
+	var engine docker.EngineInfo
+	runtime, err := docker.New(docker.Options{Deployment: c.Config.Deployment})
+	if err == nil {
+		defer runtime.Close()
+		engine, err = within(ctx, checkTimeout, runtime.Engine)
 	}
 	if err != nil {
 		c.Report(Finding{
@@ -73,16 +79,11 @@ func Run(ctx context.Context, opts Options) {
 	c.checkGuest(engine.Architecture)
 	c.checkImages(ctx)
 	c.checkCheckpoints(ctx)
-	c.checkStrays(ctx)
+	c.checkStrays(ctx, runtime)
 }
 
-func (c *checkup) connect(ctx context.Context) (docker.EngineInfo, error) {
-	runtime, err := docker.New(docker.Options{Deployment: c.Config.Deployment})
-	if err != nil {
-		return docker.EngineInfo{}, err
-	}
-	c.runtime = runtime
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+func within[T any](ctx context.Context, timeout time.Duration, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return runtime.Engine(ctx)
+	return call(ctx)
 }

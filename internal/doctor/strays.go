@@ -10,12 +10,15 @@ import (
 	"github.com/kernelboxd/kernelboxd/container"
 )
 
+type sandboxRuntime interface {
+	List(ctx context.Context) ([]container.Info, error)
+	Remove(ctx context.Context, id string) error
+}
+
 // checkStrays looks for this deployment's sandboxes that belong to another
 // store, which no daemon with these settings will ever adopt or remove.
-func (c *checkup) checkStrays(ctx context.Context) {
-	listCtx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	sandboxes, err := c.runtime.List(listCtx)
+func (c *checkup) checkStrays(ctx context.Context, runtime sandboxRuntime) {
+	sandboxes, err := within(ctx, checkTimeout, runtime.List)
 	inv := c.checkStore(ctx)
 	if err != nil {
 		c.Report(Finding{Fail, "strays", err.Error(), "Check the engine, and run doctor again."})
@@ -32,7 +35,7 @@ func (c *checkup) checkStrays(ctx context.Context) {
 		c.Report(Finding{Verdict: OK, Subject: "strays", Detail: "none"})
 	case c.RemoveStrays:
 		for _, s := range strays {
-			c.Report(c.remove(ctx, s))
+			c.Report(remove(ctx, runtime, s))
 		}
 	default:
 		c.Report(Finding{
@@ -60,10 +63,10 @@ func (c *checkup) reportUnjudged(inv inventory, sandboxes []container.Info) {
 	c.Report(f)
 }
 
-func (c *checkup) remove(ctx context.Context, s container.Info) Finding {
+func remove(ctx context.Context, runtime sandboxRuntime, s container.Info) Finding {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err := c.runtime.Remove(ctx, s.ID); err != nil {
+	if err := runtime.Remove(ctx, s.ID); err != nil {
 		return Finding{Fail, "strays", fmt.Sprintf("did not remove %s: %v", s.ID, err), "Check the engine, and run doctor --remove-strays again."}
 	}
 	return Finding{Verdict: OK, Subject: "strays", Detail: "removed " + s.ID}
