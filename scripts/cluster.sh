@@ -121,7 +121,10 @@ up:1 | down:1)
 	"$1"
 	;;
 load:1 | exec:1) die "'$1' needs an argument." ;;
-load:*) load "${@:2}" ;;
+load:*)
+	lock cluster # Tests that start together want the same image.
+	load "${@:2}"
+	;;
 exec:*)
 	require_up
 	# No proxy can be reached from that network.

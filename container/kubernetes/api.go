@@ -28,6 +28,7 @@ const (
 	callsPerSecond = 200
 	callBurst      = 400
 	callTimeout    = 30 * time.Second
+	callRetries    = 2 // a second apart; ten would outlast a dial
 	// watchSpan is how long a pod is watched before it is read and judged again.
 	watchSpan = time.Second
 )
@@ -79,7 +80,7 @@ func connect(kubeconfig, namespace string) (*api, error) {
 func (a *api) close() { a.http.CloseIdleConnections() }
 
 func (a *api) request(verb, resource string) *rest.Request {
-	return a.client.Verb(verb).Namespace(a.namespace).Resource(resource).Timeout(callTimeout)
+	return a.client.Verb(verb).Namespace(a.namespace).Resource(resource).Timeout(callTimeout).MaxRetries(callRetries)
 }
 
 // wrap says which operation failed, and marks a failure to get any answer as
@@ -90,7 +91,7 @@ func wrap(op string, err error) error {
 		return nil
 	}
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
-	if errors.Is(err, context.Canceled) || answered && !isOverload(refusal.ErrStatus.Code) {
+	if errors.Is(err, context.Canceled) || answered && !isOverload(refusal.ErrStatus.Code) && !apierrors.IsUnexpectedServerError(err) {
 		return fmt.Errorf("%s: %w", op, err)
 	}
 	return fmt.Errorf("%s: %w: %w", op, container.ErrUnavailable, err)
@@ -102,14 +103,18 @@ func isOverload(status int32) bool {
 
 func isGone(err error) bool { return errors.Is(err, container.ErrGone) }
 
-// pod takes only the API server's word that a pod is gone, not a 404 from a proxy before it.
+// isMissing takes only the API server's word, not a 404 from a proxy before it.
+func isMissing(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
+
 func (a *api) pod(ctx context.Context, name string) (*core.Pod, error) {
 	pod := &core.Pod{}
 	err := a.request(http.MethodGet, "pods").Name(name).Do(ctx).Into(pod)
 	switch {
 	case err == nil:
 		return pod, nil
-	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
+	case isMissing(err):
 		return nil, fmt.Errorf("%w: there is no pod %s", container.ErrGone, name)
 	default: // A refusal says as little about the sandbox as silence does.
 		return nil, unknowable("read the pod", err)
@@ -136,7 +141,7 @@ func (a *api) create(ctx context.Context, pod *core.Pod) error {
 // delete does not wait for the node, which may be dead. The name is never used again.
 func (a *api) delete(ctx context.Context, name string) error {
 	err := a.request(http.MethodDelete, "pods").Name(name).Body(&meta.DeleteOptions{GracePeriodSeconds: new(int64(0))}).Do(ctx).Error()
-	if apierrors.IsNotFound(err) {
+	if isMissing(err) {
 		return nil
 	}
 	return wrap("delete the pod", err)

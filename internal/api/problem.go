@@ -94,7 +94,7 @@ var backendProblems = []struct {
 	err     error
 	problem *Problem
 }{
-	{container.ErrUnavailable, NewProblem(http.StatusServiceUnavailable, "engine_unavailable", "The Docker engine is not answering. "+nothingRemoved)},
+	{container.ErrUnavailable, NewProblem(http.StatusServiceUnavailable, "engine_unavailable", "The container engine or cluster is not answering. "+nothingRemoved)},
 	{checkpoint.ErrUnavailable, NewProblem(http.StatusServiceUnavailable, "checkpoint_store_unavailable", "The checkpoint store is not answering. "+nothingRemoved)},
 	{checkpoint.ErrFull, NewProblem(http.StatusInsufficientStorage, "disk_full", "The checkpoint store is full. The session and its earlier checkpoints are as they were.")},
 	{checkpoint.ErrCorrupt, NewProblem(http.StatusConflict, "checkpoint_corrupt", "The checkpoint is damaged, and the session is as it was. Choose another.")},
