@@ -46,6 +46,7 @@ func (h *Handle) ExecuteInContext(ctx context.Context, id string, request Reques
 			_ = s.commitContext(ctx, entry) // else the next one does again
 		}
 		status, state, failure := c.judgeInContext(&end)
+		s.manager.config.Observer.CellEnded(status, time.Since(began))
 		c.feed.conclude(sentences(append(c.limitRemarks(&end), heard)...), s.manager.config.OutputLimits)
 		reply = newReply(status, state, c.outputs.render(failure, format.Options{}))
 		reply.ExecutionID, reply.DurationMS = c.ExecutionID, time.Since(began).Milliseconds()
