@@ -3,6 +3,9 @@ import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { NotFoundError, Sandbox, TimeoutError } from "@e2b/code-interpreter";
 
+// A refused runCode leaves its request timer running, which would keep Node alive for a minute.
+const NO_TIMER = { requestTimeoutMs: 0 };
+
 const sandbox = await Sandbox.create();
 after(() => sandbox.kill());
 
@@ -45,7 +48,7 @@ test("envs, languages and timeouts", async () => {
   const read = "import os; os.environ.get('ONCE', 'unset')";
   assert.deepEqual([await text(read, { envs: { ONCE: "set" } }), await text(read)], ["set", "unset"]);
   assert.deepEqual((await sandbox.runCode("pwd", { language: "bash" })).logs.stdout, ["/home/user\n"]);
-  await assert.rejects(sandbox.runCode("1", { language: "javascript" }), /"python" or "bash"/);
+  await assert.rejects(sandbox.runCode("1", { language: "javascript", ...NO_TIMER }), /"python" or "bash"/);
   await assert.rejects(sandbox.runCode("import time; time.sleep(3000)", { timeoutMs: 200 }), TimeoutError);
   assert.equal(await text("os.sep"), "/");
 });
@@ -58,5 +61,5 @@ test("contexts", async () => {
   await sandbox.restartCodeContext(context);
   assert.equal(await text("'mine' in dir()", { context }), "False");
   await sandbox.removeCodeContext(context);
-  await assert.rejects(sandbox.runCode("1", { context }), NotFoundError);
+  await assert.rejects(sandbox.runCode("1", { context, ...NO_TIMER }), NotFoundError);
 });

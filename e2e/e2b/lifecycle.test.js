@@ -6,6 +6,8 @@ import { Sandbox as Interpreter } from "@e2b/code-interpreter";
 import { ALL_TRAFFIC, AuthenticationError, NotFoundError, Sandbox, Secret, Template, Volume } from "e2b";
 
 const ANOTHER_TENANT = { apiKey: `e2b_${"b".repeat(32)}` };
+// A refused runCode leaves its request timer running, which would keep Node alive for a minute.
+const NO_TIMER = { requestTimeoutMs: 0 };
 
 test("create, describe, list, connect and kill", async () => {
   const metadata = { test: randomUUID(), "a b&c/é": "100% + x=y&z" };
@@ -42,7 +44,7 @@ test("pause, resume and fork", async (t) => {
   assert.equal(await sandbox.pause(), true);
   assert.equal(await sandbox.pause(), false);
   assert.equal((await sandbox.getInfo()).state, "paused");
-  await assert.rejects(sandbox.runCode("x"), /it is paused/);
+  await assert.rejects(sandbox.runCode("x", NO_TIMER), /it is paused/);
 
   const resumed = await Interpreter.connect(sandbox.sandboxId);
   const [fork] = await resumed.fork();
