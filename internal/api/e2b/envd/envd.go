@@ -26,6 +26,7 @@ const (
 	processRPC    = "POST /process.Process/"
 	filesystemRPC = "POST /filesystem.Filesystem/"
 	healthRoute   = "GET /health"
+	inputRoute    = processRPC + "StreamInput"
 	signalRoute   = processRPC + "SendSignal"
 )
 
@@ -38,7 +39,7 @@ func Register(server *api.Server, enter Enter) {
 
 	streaming(s, processRPC+"Start", s.start)
 	streaming(s, processRPC+"Connect", s.reconnect)
-	s.stream(processRPC+"StreamInput", streamInput)
+	s.stream(inputRoute, streamInput)
 	unary(s, processRPC+"List", listProcesses)
 	unary(s, processRPC+"SendInput", sendInput)
 	unary(s, processRPC+"CloseStdin", closeStdin)

@@ -52,7 +52,7 @@ var kindsByStatus = map[int]kind{
 	http.StatusBadGateway:            gone,
 }
 
-type failure struct { //nolint:errname // as api.Problem
+type failure struct {
 	kind
 	message string
 }
@@ -66,6 +66,9 @@ func (k kind) errorf(format string, args ...any) *failure {
 func (s service) failureOf(r *http.Request, err error) *failure {
 	if known, ok := errors.AsType[*failure](err); ok {
 		return known
+	}
+	if errors.Is(err, context.Canceled) && s.Closing().Err() != nil {
+		err = session.ErrDraining
 	}
 	switch {
 	case errors.Is(err, session.ErrNotFound), errors.Is(err, session.ErrExpired), errors.Is(err, session.ErrHibernated):

@@ -43,6 +43,9 @@ func (s service) start(ctx context.Context, h *session.Handle, request *startReq
 	if process.Timeout, err = timeoutOf(call.r); err != nil {
 		return err
 	}
+	if s.Closing().Err() != nil {
+		return session.ErrDraining // before it has begun, so that trying again is safe
+	}
 	if process.Timeout == 0 { // one that must end gets what time a shutdown leaves
 		defer context.AfterFunc(s.Closing(), call.hangUp)()
 	}
@@ -120,7 +123,7 @@ func (o *output) notice(text string) {
 	if o.terminal {
 		newline = "\r\n"
 	}
-	line := "kernelboxd: " + text + newline
+	line := "NOTICE: " + text + newline
 	if o.midLine {
 		line = newline + line
 	}

@@ -38,7 +38,7 @@ type stream struct {
 // stream adds an RPC that streams in either direction.
 func (s service) stream(pattern string, serve func(context.Context, *session.Handle, *stream) error) {
 	s.HandlePublic(pattern, func(w http.ResponseWriter, r *http.Request) error {
-		if r.ContentLength < 0 {
+		if pattern == inputRoute {
 			// Or the server would hold back an error until the caller had no more to send.
 			w.Header().Set("Connection", "close")
 		}

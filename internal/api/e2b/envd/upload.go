@@ -99,7 +99,7 @@ type uploadReader struct{ io.Reader }
 
 func (u uploadReader) Read(p []byte) (int, error) {
 	n, err := u.Reader.Read(p)
-	if err != nil && err != io.EOF { // a wrapped EOF is a failure, not the end
+	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure, not the end
 		err = malformed(err)
 	}
 	return n, err
