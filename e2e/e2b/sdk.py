@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
-from e2b import AsyncSandboxPaginator, AsyncSnapshotPaginator, SandboxQuery
+from e2b import SandboxQuery
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 from harness import DEADLINE
 
 ACME, GLOBEX, HASTY = (f"e2b_{letter * 32}" for letter in "abc")
+ASYNC_PACKAGE = "e2b.sandbox_async."
 
 
 def variables(url, key):
@@ -94,7 +95,7 @@ class Awaiting:
     def __getattr__(self, name):
         member = getattr(self._inner, name)
         if not callable(member):
-            return member
+            return self._wrap(member)
 
         async def call(args, kwargs):
             result = member(*args, **kwargs)
@@ -107,7 +108,7 @@ class Awaiting:
     def _wrap(self, value):
         if isinstance(value, list):
             return [self._wrap(item) for item in value]
-        if isinstance(value, (AsyncSandbox, AsyncSandboxPaginator, AsyncSnapshotPaginator)):
+        if isinstance(value, AsyncSandbox) or type(value).__module__.startswith(ASYNC_PACKAGE):
             return Awaiting(value, self._loop)
         return value
 

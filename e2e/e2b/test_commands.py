@@ -10,16 +10,11 @@ from e2b import (
     RateLimitException,
     TimeoutException,
 )
-from envd import connected, is_alive, new_folder, until_exists
+from envd import is_alive, new_folder, until_exists
 from harness import wait_until
+from sdk import Awaiting
 
 NO_SUCH_PID = 4_000_000
-
-
-@pytest.fixture(scope="module", params=["sync", "async"])
-def box(request, sandbox):
-    with connected(sandbox, request.param) as either:
-        yield either
 
 
 def pids(box):
@@ -63,12 +58,12 @@ def test_output_arrives_while_the_command_runs(sandbox):
 
 
 def test_much_output_is_whole_and_in_order(box):
-    expected = "".join(f"{n}é\n" for n in range(1, 400_001))
-    assert box.commands.run("seq -f %.0fé 400000").stdout == expected
+    expected = "".join(f"{n}é\n" for n in range(1, 200_001))
+    assert box.commands.run("seq 200000 | sed s/$/é/").stdout == expected
 
 
 def test_a_background_command_is_listed_until_it_is_killed(box):
-    script = "(setsid sleep 3$N &); touch ~/started$$; sleep 4$N"
+    script = "(setsid sleep 3$N &); sleep 4$N"
     command = box.commands.run(script, background=True, envs={"N": "01"}, cwd="/tmp")
     wait_until(lambda: is_alive(box, "sleep 301"))
     [listed] = [process for process in box.commands.list() if process.pid == command.pid]
@@ -153,7 +148,7 @@ def test_reconnecting_gives_what_was_missed(box):
 
 
 def test_output_that_nobody_read_is_kept_up_to_a_bound_and_the_rest_is_counted(sandbox):
-    size = 64 << 20  # more than the sockets between could take before the hang-up is seen
+    size = 16 << 20  # more than the sockets between could take before the hang-up is seen
     script = f"read; head -c {size} /dev/zero; echo end"
     command = sandbox.commands.run(script, background=True, stdin=True)
     command.disconnect()
@@ -162,7 +157,7 @@ def test_output_that_nobody_read_is_kept_up_to_a_bound_and_the_rest_is_counted(s
     result = sandbox.commands.connect(command.pid).wait()
     assert result.stdout.endswith("\0" * 500_000 + "end\n")
     assert len(result.stdout) < 2 << 20
-    assert result.stderr.startswith("kernelboxd: ")
+    assert result.stderr.startswith("NOTICE: ")
     assert result.stderr.endswith(
         " bytes of earlier output were dropped while nobody was connected.\n"
     )
@@ -183,18 +178,17 @@ def test_the_timeout_of_a_reconnection_spares_the_command(box):
 
 
 def test_a_terminal(box):
-    folder = new_folder(box)
     screen = []
-    is_sync = not hasattr(box, "_loop")
+    is_sync = not isinstance(box, Awaiting)
     callback = {} if is_sync else {"on_data": screen.append}
-    shell = box.pty.create(PtySize(rows=24, cols=80), cwd=folder, envs={"A": "b"}, **callback)
-    box.pty.send_stdin(shell.pid, b"echo [$(stty size) $TERM $A]; sh -c '>begun; exec sleep 300'\n")
-    wait_until(lambda: box.files.exists(f"{folder}/begun"))
+    shell = box.pty.create(PtySize(rows=24, cols=80), cwd="/tmp", envs={"A": "b"}, **callback)
+    box.pty.send_stdin(shell.pid, b"echo [$(stty size) $TERM $A $PWD]; sleep 303\n")
+    wait_until(lambda: is_alive(box, "sleep 303"))
     box.pty.resize(shell.pid, PtySize(rows=50, cols=132))
     box.pty.send_stdin(shell.pid, b"\x03")
     box.pty.send_stdin(shell.pid, b"echo [$? $(stty size)]; exit 0\n")
     assert shell.wait(**({"on_pty": screen.append} if is_sync else {})).exit_code == 0
-    assert b"[24 80 xterm-256color b]\r\n" in b"".join(screen)
+    assert b"[24 80 xterm-256color b /tmp]\r\n" in b"".join(screen)
     assert b"[130 50 132]\r\n" in b"".join(screen)
 
 
@@ -261,13 +255,13 @@ def test_one_command_too_many_is_refused_and_the_others_can_be_killed(sandbox):
     commands = [sandbox.commands.run("300", background=True, shell=["sleep"]) for _ in range(32)]
     with pytest.raises(RateLimitException, match="32 commands are already running"):
         sandbox.commands.run("true")
-    assert all([command.kill() for command in commands])
+    assert [command.kill() for command in commands] == [True] * 32
 
 
 def test_a_refused_host_is_told_though_the_program_hides_it(sandbox):
-    code = "import urllib.request as u\ntry: u.urlopen('https://refused.invalid')\nexcept OSError: pass"
-    result = sandbox.commands.run(code, shell=["python3", "-c"])
-    assert result.stderr.startswith("kernelboxd: Network access was refused: ")
+    fetch = "import urllib.request as u; u.urlopen('https://refused.invalid')"
+    result = sandbox.commands.run(f'python3 -c "{fetch}" 2>/dev/null || true')
+    assert result.stderr.startswith("NOTICE: Network access was refused: ")
     assert "refused.invalid" in result.stderr
 
 

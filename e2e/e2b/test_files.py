@@ -12,16 +12,10 @@ from e2b import (
     SandboxException,
     TimeoutException,
 )
-from envd import connected, new_folder
+from envd import new_folder
 from harness import DEADLINE, wait_until
 
 BINARY = random.Random(0).randbytes(3 << 20)
-
-
-@pytest.fixture(scope="module", params=["sync", "async"])
-def box(request, sandbox):
-    with connected(sandbox, request.param) as either:
-        yield either
 
 
 @pytest.fixture
@@ -267,9 +261,11 @@ async def test_a_streamed_watcher_ends_when_stopped_or_out_of_time(sandbox, fold
     for _ in range(70):  # more than may run at once
         watcher = await box.files.watch_dir(folder, print, timeout=0)
         await watcher.stop()
-    with pytest.raises(TimeoutException):
+    try:
         await box.files.watch_dir(folder, print, on_exit=exits.put_nowait, timeout=0.2)
-        raise await asyncio.wait_for(exits.get(), DEADLINE)
+    except TimeoutException as before_it_began:
+        exits.put_nowait(before_it_began)
+    assert isinstance(await asyncio.wait_for(exits.get(), DEADLINE), TimeoutException)
 
 
 @pytest.mark.parametrize(
