@@ -10,6 +10,7 @@ WEB := internal/api/web
 TS := clients/typescript
 NODE_LINTED := $(WEB) $(TS)
 PEERS := $(CURDIR)/.cache/peers/bin
+IN_CLUSTER := $(WITH_ENV) $(CURDIR)/scripts/cluster.sh exec
 BIOME := $(CURDIR)/$(WEB)/node_modules/.bin/biome
 WITH_ENV := $(CURDIR)/scripts/with-env.sh
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
@@ -17,14 +18,14 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 
 # Python tests and source are found, not listed, so that none is forgotten.
 find = $(shell find * \( -name node_modules -o -name '.?*' -o -name dist -o -name build \) -prune -o $(1) -print)
-PYTHON_TESTS ?= $(sort $(patsubst %/tests,%,$(patsubst %/,%,$(dir $(call find,-name 'test_*.py')))))
+PYTHON_TESTS ?= $(filter-out e2e/cluster,$(sort $(patsubst %/tests,%,$(patsubst %/,%,$(dir $(call find,-name 'test_*.py'))))))
 python_source = $(shell find $(1) -name '.?*' -prune -o -name tests -prune -o -name '*.py' ! -name 'test_*' ! -name conftest.py -print)
 npm_run = @set -e; for dir in $(NODE_LINTED); do \
 	scripts/ensure-node-modules.sh $$dir; echo "npm run $(1) in $$dir"; (cd $$dir && npm run --silent $(1)); \
 done
 
 .NOTPARALLEL:
-.PHONY: help build guest engine venv image setup run test test-go test-python test-typescript lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
+.PHONY: help build guest engine venv image daemon-image setup run test test-go test-python test-typescript test-cluster lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -44,12 +45,15 @@ venv:
 image: engine build ## Build the sandbox image and print its tag
 	@$(WITH_ENV) $(BIN)/kernelboxd image build
 
+daemon-image: engine ## Build the daemon's own image and print its tag
+	@scripts/daemon-image.sh
+
 setup: image ## Provide the engine, the binaries and the sandbox image
 
 run: setup ## Set up, then serve; ARGS='--listen :9000' passes flags
 	@exec $(WITH_ENV) $(BIN)/kernelboxd serve $(ARGS)
 
-test: test-go test-python test-typescript ## Set up, then run every test
+test: test-go test-python test-typescript test-cluster ## Set up, then run every test
 
 test-go: setup venv
 	@scripts/ensure-redis.sh
@@ -65,6 +69,13 @@ test-python: setup venv
 test-typescript: setup
 	@scripts/ensure-node-modules.sh $(TS)
 	cd $(TS) && $(WITH_ENV) npm test
+
+test-cluster: setup venv ## Start a one-node Kubernetes cluster and test on it; needs root on Linux
+	@scripts/ensure-redis.sh
+	@scripts/ensure-s3.sh
+	set -e; trap '$(CURDIR)/scripts/cluster.sh down' EXIT; scripts/cluster.sh up; \
+	$(IN_CLUSTER) go test -race -count=1 -tags cluster ./container/kubernetes ./e2e/cluster; \
+	cd e2e/cluster; PATH="$(VENV):$$PATH" $(IN_CLUSTER) python -m pytest -q --timeout 600
 
 lint: lint-go lint-python lint-node lint-shell ## Check all Go, Python, TypeScript, JavaScript and shell
 
