@@ -9,8 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from engine import remove_sandboxes
-from harness import ROOT, run
+from harness import ROOT, remove_sandboxes, run
 
 FILE = ROOT / "deploy" / "compose" / "compose.yaml"
 OVERRIDE = Path(__file__).with_name("compose.override.yaml")

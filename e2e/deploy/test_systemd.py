@@ -7,8 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from engine import remove_sandboxes
-from harness import ROOT, run, wait_until
+from harness import ROOT, remove_sandboxes, run, wait_until
 
 IMAGE = "kernelboxd-systemd:local"
 SOCKET = "/var/run/docker.sock"

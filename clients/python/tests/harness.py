@@ -37,6 +37,13 @@ def run(*command, **settings):
     return done.stdout
 
 
+def remove_sandboxes(deployment):
+    ours = f"--filter=label=kernelboxd.deployment={deployment}"
+    for kind, every in (("container", ["--all"]), ("volume", [])):
+        if ids := run("docker", kind, "ls", "--quiet", ours, *every).split():
+            run("docker", kind, "rm", "--force", *ids)
+
+
 class Daemon:
     """`kernelboxd serve` in a deployment of its own, which leaving the block removes."""
 
@@ -81,10 +88,7 @@ class Daemon:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(DEADLINE)
         self.kill()
-        ours = f"--filter=label=kernelboxd.deployment={self._deployment}"
-        for kind, every in (("container", ["--all"]), ("volume", [])):
-            if ids := run("docker", kind, "ls", "--quiet", ours, *every).split():
-                run("docker", kind, "rm", "--force", *ids)
+        remove_sandboxes(self._deployment)
 
 
 @contextmanager
