@@ -141,7 +141,7 @@ func (s *session) end(ctx context.Context, cause string) error {
 	if final && s.manager.config.Checkpoints != nil {
 		s.collectLater()
 	}
-	s.log.Info("session lost its sandbox", "cause", cause)
+	s.log.Info("session lost its sandbox", "cause", deathOf(cause)) // the whole of it can quote the kernel
 	s.emit(event)
 	return nil
 }

@@ -41,6 +41,7 @@ var deaths = []struct{ opening, name string }{
 	{causeRestarted, "restart"},
 	{"The sandbox", "sandbox_lost"},
 	{"The session expired at the end", "ttl"},
+	{"The session's time was up", "ttl"},
 	{"The session expired after", "idle"},
 }
 
