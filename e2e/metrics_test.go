@@ -81,9 +81,9 @@ func TestMetrics(t *testing.T) {
 			`cell_duration_seconds_count{status="ok"}`:                               1,
 			`cell_duration_seconds_bucket{le="0.05", status="ok"}`:                   0,
 			`cell_queue_seconds_count`:                                               2,
-			`pool_misses_total{profile="small"}`:                                   1,
-			`pool_hits_total{profile="small"}`:                                     0,
-			`sandbox_start_seconds_count{outcome="ok", profile="small"}`:           1,
+			`pool_misses_total{profile="small"}`:                                     1,
+			`pool_hits_total{profile="small"}`:                                       0,
+			`sandbox_start_seconds_count{outcome="ok", profile="small"}`:             1,
 		})
 	})
 

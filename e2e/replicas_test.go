@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/kernelboxd/kernelboxd/e2e/internal/harness"
 	"github.com/kernelboxd/kernelboxd/internal/store/storetest"
@@ -59,7 +60,12 @@ func TestAnyReplicaAnswersUnderTLS(t *testing.T) {
 		for _, pair := range [][2]*harness.Daemon{{owner, other}, {other, owner}} {
 			call := mcpClient(pair[0].As(t, acmeKey)).Begin(http.MethodPost, "/mcp?thread=t", mcpCell(7, sleepForever))
 			during(t, s).AwaitStatus("busy")
-			mcpClient(pair[1].As(t, acmeKey)).Do(http.MethodPost, "/mcp?thread=t", mcpCancel(7)).Want(http.StatusAccepted)
+			cancel := mcpClient(pair[1].As(t, acmeKey)).NewRequest(http.MethodPost, "/mcp?thread=t", mcpCancel(7))
+			cancel.URL.Opaque = "//" + cancel.URL.Host + "/mcp" // a whole URL in the request line, as some proxies send
+			response, err := harness.HTTP.Do(cancel)
+			require.NoError(t, err)
+			require.NoError(t, response.Body.Close())
+			require.Equal(t, http.StatusAccepted, response.StatusCode)
 			assert.Contains(t, string(call.Wait().Body), "KeyboardInterrupt")
 		}
 	})

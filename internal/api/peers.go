@@ -91,7 +91,8 @@ func (s *Server) Broadcast(r *http.Request, body []byte) error {
 	var calls sync.WaitGroup
 	for _, peer := range peers {
 		calls.Go(func() {
-			request, err := http.NewRequestWithContext(ctx, r.Method, peer.URL+r.RequestURI, bytes.NewReader(body))
+			// Not r.RequestURI, which may be a whole URL, and would then run on into the peer's name.
+			request, err := http.NewRequestWithContext(ctx, r.Method, peer.URL+r.URL.RequestURI(), bytes.NewReader(body)) //nolint:gosec // the caller's part begins with a slash
 			if err == nil {
 				request.Header = r.Header.Clone()
 				_, err = s.ask(request, r)
