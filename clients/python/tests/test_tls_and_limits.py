@@ -18,12 +18,12 @@ TENANTS = {
 
 
 def issue_certificate(directory):
-    (directory / "leaf.ext").write_text("subjectAltName=IP:127.0.0.1\nauthorityKeyIdentifier=keyid")
+    (directory / "ext").write_text("subjectAltName=IP:127.0.0.1\nauthorityKeyIdentifier=keyid")
     new_key = "-nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
     for arguments in (
         f"req -x509 {new_key} -keyout ca.key -out ca.pem -subj /CN=ca -addext keyUsage=keyCertSign",
         f"req {new_key} -keyout tls.key -out tls.csr -subj /CN=daemon",
-        "x509 -req -in tls.csr -CA ca.pem -CAkey ca.key -set_serial 2 -extfile leaf.ext -out tls.crt",
+        "x509 -req -in tls.csr -CA ca.pem -CAkey ca.key -set_serial 2 -extfile ext -out tls.crt",
     ):
         run("openssl", *arguments.split(), cwd=directory)
 
