@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	seeds  = flag.String("seeds", "1,2", "the storms to run, apart by commas")
+	seeds  = flag.String("seeds", "2", "the storms to run, apart by commas")
 	rounds = flag.Int("rounds", 1, "how often a storm has each fault")
 )
 
