@@ -164,3 +164,25 @@ func TestCallerIsToldOfAFailedPull(t *testing.T) {
 	assert.Empty(t, pods(t, d.Deployment))
 	assert.Equal(t, http.StatusNotFound, s.Get(s.Path("")).Status)
 }
+
+func TestAttachedSessionsOutlastTheAPIServer(t *testing.T) {
+	t.Parallel()
+	node := os.Getenv("CLUSTER_NODE_IP")
+	direct := net.JoinHostPort(node, "6443")
+	server := harness.Forward(t, "tcp", direct)
+	settings, err := os.ReadFile(namespace.Kubeconfig)
+	require.NoError(t, err)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	rerouted := strings.Replace(string(settings), direct+`"`, server.Addr+`", tls-server-name: `+node, 1)
+	require.NoError(t, os.WriteFile(kubeconfig, []byte(rerouted), 0o600))
+	d := start(t, "", "--kubeconfig", kubeconfig, "--checkpoint-store", "off")
+	s, late := d.Session(t), d.Session(t)
+	s.OK(plantState)
+
+	server.Cut()
+	late.BeginRun("1").Wait().Problem(http.StatusServiceUnavailable, "engine_unavailable")
+	assert.Equal(t, "RETURN VALUE:\n(7, True)", s.Run(showState).Text)
+	server.Mend()
+	s.Delete()
+	assert.Empty(t, pods(t, d.Deployment))
+}
