@@ -108,7 +108,7 @@ func NewNamespace(dir string) (Namespace, error) {
 	if err != nil {
 		return n, err
 	}
-	admin, err := os.ReadFile(os.Getenv("KUBECONFIG"))
+	admin, err := os.ReadFile(os.Getenv("KUBECONFIG")) //nolint:gosec // set by the script
 	if err != nil {
 		return n, err
 	}
