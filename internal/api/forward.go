@@ -96,7 +96,10 @@ func (s *Server) Forward(w http.ResponseWriter, r *http.Request, owner store.Rep
 	c.note(func() { c.owner = owner.URL })
 	out := r.WithContext(ctx)
 	out.Body = io.NopCloser(r.Body) // it is needed again if the owner cannot be dialled
-	proxy.ServeHTTP(w, out)
+	proxy.ServeHTTP(UnstalledResponse{w}, out)
+	if failure == nil { // a stream that was quiet has yet to be ended
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(stallTimeout))
+	}
 	return failure
 }
 

@@ -118,9 +118,9 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request) error {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	// Only progress needs events, and the Python client refuses one of over 1 MiB, as a plot can be.
 	if message.Params.Meta.ProgressToken != nil {
-		e.asEvents.ServeHTTP(unstalled{w}, r)
+		e.asEvents.ServeHTTP(api.UnstalledResponse{ResponseWriter: w}, r)
 	} else {
-		e.asJSON.ServeHTTP(unstalled{w}, r)
+		e.asJSON.ServeHTTP(api.UnstalledResponse{ResponseWriter: w}, r)
 	}
 	return nil
 }
@@ -160,9 +160,3 @@ func queryThread(r *http.Request) (session.ThreadID, error) {
 		return session.ParseThreadID(threads[0])
 	}
 }
-
-// unstalled gives up on a client that stops reading.
-type unstalled struct{ http.ResponseWriter }
-
-func (u unstalled) Write(p []byte) (int, error) { return api.Unstalled(u.ResponseWriter).Write(p) }
-func (u unstalled) Unwrap() http.ResponseWriter { return u.ResponseWriter }
