@@ -49,8 +49,8 @@ func (m *Manager) heartbeat() {
 
 // AwaitDeath returns nil once the store no longer counts a replica as alive.
 func (m *Manager) AwaitDeath(ctx context.Context, replica store.Replica) error {
-	for pause(ctx, m.config.LeaseTTL/4) {
-		if alive, err := m.config.Store.Replicas(ctx); err == nil && !slices.Contains(alive, replica) {
+	for pause(ctx, m.config.LeaseTTL/8) {
+		if alive, err := m.replicas.fresh(ctx); err == nil && !slices.Contains(alive, replica) {
 			return nil
 		}
 	}

@@ -13,12 +13,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kernelboxd/kernelboxd/container"
 	"github.com/kernelboxd/kernelboxd/internal/store"
 )
 
 const (
 	storeTimeout  = 10 * time.Second
 	engineTimeout = time.Minute
+	probeSpacing  = 100 * time.Millisecond
 	// bulkParallelism is how many sessions are worked on at once when many must be.
 	bulkParallelism = 4
 	// maxEvictions bounds how long one caller spends on making room.
@@ -31,6 +33,8 @@ type Manager struct {
 	profiles atomic.Pointer[map[string]*Profile]
 	pool     *pool
 	standing standing
+	replicas *sharedRead[[]store.Replica] // for all the calls that are being forwarded
+	probe    *sharedRead[struct{}]        // of the store and the runtime, which anyone may ask for
 	events   *eventLog
 	boots    lock // bounds how many sandboxes start at once for callers
 	saves    lock // bounds how many sessions are saved at once unasked
@@ -60,6 +64,8 @@ func NewManager(config Config) *Manager {
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.profiles.Store(&config.Profiles)
+	m.replicas = newSharedRead(config.LeaseTTL/8, config.Store.Replicas)
+	m.probe = newSharedRead(probeSpacing, func(ctx context.Context) (struct{}, error) { return struct{}{}, m.pingBackends(ctx) })
 	m.pool = newPool(m)
 	m.shareEvents()
 	m.heartbeat()
@@ -93,6 +99,14 @@ func (m *Manager) Ready(ctx context.Context) error {
 	if draining {
 		return ErrDraining
 	}
+	_, err := m.probe.fresh(ctx)
+	if err == context.DeadlineExceeded { //nolint:errorlint // bare, so it is from waiting behind a ping that hangs, as the store's cannot
+		return fmt.Errorf("%w: %w", container.ErrUnavailable, err)
+	}
+	return err
+}
+
+func (m *Manager) pingBackends(ctx context.Context) error {
 	if _, err := m.config.Store.ID(ctx); err != nil {
 		return err
 	}
