@@ -222,7 +222,7 @@ func TestEngineOutage(t *testing.T) {
 		running.Wait(), s.BeginRun("kept = 0").Wait(), newcomer.BeginRun("1").Wait(), s.BeginCommand("rm kept.txt").Wait(),
 		s.Do(http.MethodDelete, s.Path(""), nil), s.Get("/readyz"),
 	} {
-		assert.Contains(t, response.Problem(http.StatusServiceUnavailable, "engine_unavailable"), "Docker")
+		assert.Contains(t, response.Problem(http.StatusServiceUnavailable, "engine_unavailable"), "container engine")
 	}
 	s.Get("/healthz").Want(http.StatusOK)
 	assert.Equal(t, []string{s.ID}, listedIDs(s.Client, ""))
