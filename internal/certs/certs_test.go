@@ -66,7 +66,7 @@ func TestWhichCertificatesShowAReplica(t *testing.T) {
 		"of another authority":  {load(t, theirs.Issue(t, host, "kernelboxd.example")), ours.PEM, false},
 		"for some other server": {load(t, ours.Issue(t, "mail.example")), ours.PEM, false},
 	} {
-		err := Trust{Own: own, Bundle: test.bundle}.verify(host, chainOf(test.peer))
+		err := Trust{Own: own, Roots: Roots(test.bundle)}.verify(host, chainOf(test.peer))
 		assert.Equal(t, test.trusted, err == nil, "%s: %v", name, err)
 	}
 	assert.Error(t, Trust{Own: own}.verify(host, nil))

@@ -11,8 +11,8 @@ import (
 // Trust decides whether a server is another replica. Replicas are often dialled
 // by an address that their shared certificate does not name.
 type Trust struct {
-	Own    *Keeper // nil if this replica serves plain HTTP
-	Bundle []byte  // PEM authorities, beside the system's
+	Own   *Keeper        // nil if this replica serves plain HTTP
+	Roots *x509.CertPool // nil is the system's
 }
 
 // ClientConfig is for a connection to the replica at host. That must show this
@@ -44,7 +44,7 @@ func (t Trust) verify(host string, chain []*x509.Certificate) error {
 			names = append(names, name)
 		}
 	}
-	options := x509.VerifyOptions{Roots: Roots(t.Bundle), Intermediates: x509.NewCertPool()}
+	options := x509.VerifyOptions{Roots: t.Roots, Intermediates: x509.NewCertPool()}
 	for _, intermediate := range chain[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}

@@ -15,8 +15,12 @@ func Scheme(cfg *config.Config) string {
 }
 
 func peerTrust(options *Options) (certs.Trust, error) {
+	trust := certs.Trust{Own: options.Certificate}
 	bundle, err := options.Config.ReadCABundle()
-	return certs.Trust{Own: options.Certificate, Bundle: bundle}, err
+	if options.Config.RedisURL != "" { // read now, and not within the time limit of a handshake
+		trust.Roots = certs.Roots(bundle)
+	}
+	return trust, err
 }
 
 func newMetrics(options *Options) *metrics.Metrics {
