@@ -105,8 +105,16 @@ func (c *Client) follow(ctx context.Context, req Request) (*ProcessOutput, error
 }
 
 // Wait passes on the output until the process ends. onOutput must not keep data.
+// If the context has ended by the time that it returns, the next reader gets that data again.
 func (o *ProcessOutput) Wait(onOutput func(stderr bool, data []byte)) (ProcessEnd, error) {
-	reply, err := o.call.replyAfterOutput(onOutput)
+	reply, err := o.call.replyAfterOutput(func(stderr bool, data []byte) {
+		if o.call.ctx.Err() == nil && onOutput != nil {
+			onOutput(stderr, data)
+		}
+		if o.call.ctx.Err() == nil {
+			_, _ = o.call.Write([]byte{1}) // acknowledges it; the next read meets any fault
+		}
+	})
 	return reply.End, err
 }
 

@@ -85,6 +85,15 @@ func TestProcesses(t *testing.T) {
 		}
 	})
 
+	t.Run("what a reader was sent and never passed on is kept, and so is the end", func(t *testing.T) {
+		first, which := s.start(t, bash("echo unread; exit 5"))
+		s.awaitNoProcesses(t)
+		first.Close()
+		text, end := wait(t, s.follow(t, which))
+		assert.Equal(t, "unread\n", text)
+		assert.Equal(t, 5, end.ExitCode)
+	})
+
 	t.Run("it outlives the daemon, which gets the output and the end later", func(t *testing.T) {
 		p := bash("read line; echo got $line; exit 7")
 		p.Stdin, p.Tag = true, "mine"

@@ -3,9 +3,9 @@
 package agent
 
 import (
-	"context"
-	"io"
+	"net"
 	"sync"
+	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/guest"
 	"github.com/kernelboxd/kernelboxd/internal/guest/wire"
@@ -32,8 +32,11 @@ type backlog struct {
 	closed  bool
 }
 
-// bookmark is the number of a reader's next frame.
-type bookmark int64
+// bookmark is a reader's place. What was sent and never acknowledged is kept for the next.
+type bookmark struct {
+	had, sent int64 // the numbers of the next frames to be acknowledged and sent
+	hangUp    error
+}
 
 func newBacklog() *backlog {
 	b := &backlog{readers: map[*bookmark]struct{}{}}
@@ -68,8 +71,8 @@ func (b *backlog) Write(frame []byte) (int, error) {
 func (b *backlog) span() (slowest, fastest int64) {
 	slowest, fastest = b.taken, -1
 	for at := range b.readers {
-		if next := int64(*at); next >= b.first {
-			slowest, fastest = min(slowest, next), max(fastest, next)
+		if at.had >= b.first {
+			slowest, fastest = min(slowest, at.had), max(fastest, at.had)
 		}
 	}
 	return slowest, fastest
@@ -91,7 +94,7 @@ func (b *backlog) close()  { b.update(func() { b.closed = true }) }
 // join adds a reader, which must leave.
 func (b *backlog) join() (at *bookmark, dropped int64) {
 	b.update(func() {
-		at, dropped, b.dropped = new(bookmark(b.taken)), b.dropped, 0
+		at, dropped, b.dropped = &bookmark{had: b.taken, sent: b.taken}, b.dropped, 0
 		b.readers[at] = struct{}{}
 	})
 	return at, dropped
@@ -99,40 +102,53 @@ func (b *backlog) join() (at *bookmark, dropped int64) {
 
 func (b *backlog) leave(at *bookmark) { b.update(func() { delete(b.readers, at) }) }
 
-// send writes a reader's frames until the last.
-func (b *backlog) send(ctx context.Context, at *bookmark, stream io.Writer) error {
-	defer context.AfterFunc(ctx, func() { b.update(func() {}) })()
+// send writes a reader's frames, and returns once it has acknowledged the last.
+// It takes over the reading of the stream, on which each byte acknowledges one frame.
+func (b *backlog) send(at *bookmark, stream net.Conn) error {
+	go func() {
+		var acks [64]byte
+		for {
+			n, err := stream.Read(acks[:])
+			b.update(func() { b.acknowledge(at, n, err) })
+			if err != nil {
+				_ = stream.SetWriteDeadline(time.Unix(1, 0))
+				return
+			}
+		}
+	}()
 	for {
-		frame, err := b.await(ctx, at)
+		frame, err := b.await(at)
 		if frame == nil {
 			return err
 		}
 		if _, err := stream.Write(frame); err != nil {
 			return err
 		}
-		b.update(func() {
-			*at++
-			b.taken = max(b.taken, int64(*at))
-			for slowest, _ := b.span(); b.first < slowest; {
-				b.dropOldest()
-			}
-		})
+	}
+}
+
+func (b *backlog) acknowledge(at *bookmark, frames int, hangUp error) {
+	at.had, at.hangUp = min(at.had+int64(frames), at.sent), hangUp
+	b.taken = max(b.taken, at.had)
+	for slowest, _ := b.span(); b.first < slowest; {
+		b.dropOldest()
 	}
 }
 
 // await gives no frame and no error at the end.
-func (b *backlog) await(ctx context.Context, at *bookmark) ([]byte, error) {
+func (b *backlog) await(at *bookmark) ([]byte, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for ; ctx.Err() == nil; b.changed.Wait() {
-		switch index := int64(*at) - b.first; {
+	for ; at.hangUp == nil; b.changed.Wait() {
+		switch index := at.sent - b.first; {
 		case index < 0:
 			return nil, refuse(guest.CodeOverflow, "this reader fell over %d bytes behind another, and has missed output", maxBacklog)
 		case index < int64(len(b.frames)):
+			at.sent++
 			return b.frames[index], nil
-		case b.closed:
+		case b.closed && at.had == at.sent:
 			return nil, nil
 		}
 	}
-	return nil, ctx.Err()
+	return nil, at.hangUp
 }

@@ -131,10 +131,9 @@ func (a *agent) followProgram(stream net.Conn, which guest.Process) (guest.Proce
 
 func (a *agent) readProgram(stream net.Conn, p *program, at *bookmark, dropped int64) (guest.ProcessEnd, error) {
 	defer p.output.leave(at)
-	ctx := untilHangUp(stream)
 	err := answer(stream, guest.Reply{Process: guest.Process{PID: p.spec.PID, Terminal: p.spec.Terminal}, Dropped: dropped}, nil)
 	if err == nil {
-		err = p.output.send(ctx, at, stream)
+		err = p.output.send(at, stream)
 	}
 	if err != nil {
 		return guest.ProcessEnd{}, err
