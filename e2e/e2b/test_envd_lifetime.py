@@ -79,7 +79,7 @@ def replicas(tmp_path_factory):
     with redis_server(shared) as url:
         flags = [*config_flags(shared), "--redis-url", url, "--pool", "0", "--idle-ttl", "1s"]
         flags += ["--checkpoint-store", shared / "checkpoints", "--checkpoint-delay", "0.2s"]
-        flags += ["--disk", "64m", "--memory", "256m"]
+        flags += ["--drain-timeout", "1h", "--disk", "64m", "--memory", "256m"]
         flags += ["--max-upload-bytes", "1m", "--max-requests", "6"]
         with (
             Daemon(tmp_path_factory.mktemp("one"), *flags) as one,
@@ -125,6 +125,26 @@ def test_the_memory_limit_is_named(remote):
         remote.commands.run("b'x' * (1 << 30)", shell=["python3", "-c"])
 
 
+def test_input_is_not_bounded_as_an_upload_is(remote):
+    command = remote.commands.run("wc -c", background=True, stdin=True)
+    remote.commands.stream_input(command.pid, [bytes(1 << 20)] * 7)
+    command.close_stdin()
+    assert command.wait().stdout == f"{7 << 20}\n"
+
+
+async def test_a_forwarded_stream_does_not_hold_up_a_stop(replicas, remote):
+    _, two = replicas
+    command = remote.commands.run("exec cat", background=True, stdin=True, timeout=0)
+    streamed = await watch_until_exit(remote, **at(two))
+    two._process.send_signal(signal.SIGTERM)
+    assert await streamed() is not None
+    assert two._process.wait(DEADLINE) == 0
+    two.kill()
+    two.start()
+    command.disconnect()
+    assert command.kill()
+
+
 def test_a_tenant_at_its_limit_can_still_kill(remote):
     commands = []
     with pytest.raises(RateLimitException, match="6 calls and streams open"):
@@ -159,11 +179,23 @@ async def test_commands_and_polled_watchers_outlive_their_replica(replicas, remo
     command = remote.commands.run(script, background=True, timeout=0)
     polled, streamed = remote.files.watch_dir("."), await watch_until_exit(remote, **at(two))
 
+    direct = await AsyncSandbox.connect(remote.sandbox_id, **at(one))
+    reader = await direct.commands.run(
+        "cat >heard", background=True, stdin=True, cwd="/tmp", timeout=0
+    )
+    await reader.disconnect()
+    stdin = direct.commands.stream_input(reader.pid, timeout=0)
+    await stdin.send("x")
+    while (await direct.commands.run("cat /tmp/heard || true")).stdout != "x":
+        pass
+
     one._process.send_signal(signal.SIGTERM)
     with pytest.raises(SandboxException, match=f"connect to pid {command.pid} again"):
         command.wait()
     assert "watch it again" in str(await streamed())
-    assert one._process.wait(DEADLINE) == 0
+    assert await asyncio.to_thread(one._process.wait, DEADLINE) == 0
+    with pytest.raises(SandboxException, match="shutting down"):
+        await stdin.close()
 
     remote.files.write("gate", "")
     assert remote.commands.connect(command.pid).wait().stdout == "meanwhile\n"

@@ -26,6 +26,7 @@ const (
 	processRPC    = "POST /process.Process/"
 	filesystemRPC = "POST /filesystem.Filesystem/"
 	healthRoute   = "GET /health"
+	startRoute    = processRPC + "Start"
 	inputRoute    = processRPC + "StreamInput"
 	signalRoute   = processRPC + "SendSignal"
 )
@@ -37,7 +38,7 @@ func Register(server *api.Server, enter Enter) {
 	s.plain("GET /files", download)
 	s.plain("POST /files", s.upload)
 
-	streaming(s, processRPC+"Start", s.start)
+	streaming(s, startRoute, s.start)
 	streaming(s, processRPC+"Connect", s.reconnect)
 	s.stream(inputRoute, streamInput)
 	unary(s, processRPC+"List", listProcesses)

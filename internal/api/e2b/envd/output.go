@@ -46,9 +46,6 @@ func (s service) start(ctx context.Context, h *session.Handle, request *startReq
 	if s.Closing().Err() != nil {
 		return session.ErrDraining // before it has begun, so that trying again is safe
 	}
-	if process.Timeout == 0 { // one that must end gets what time a shutdown leaves
-		defer context.AfterFunc(s.Closing(), call.hangUp)()
-	}
 	err = s.sendOutput(call, func(reader session.ProcessReader) (guest.ProcessEnd, error) {
 		return h.StartProcess(ctx, process, reader)
 	})
@@ -59,7 +56,6 @@ func (s service) start(ctx context.Context, h *session.Handle, request *startReq
 }
 
 func (s service) reconnect(ctx context.Context, h *session.Handle, request *processRequest, call *stream) error {
-	defer context.AfterFunc(s.Closing(), call.hangUp)()
 	return s.sendOutput(call, func(reader session.ProcessReader) (guest.ProcessEnd, error) {
 		return h.FollowProcess(ctx, request.Process.process(), reader)
 	})

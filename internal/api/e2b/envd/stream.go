@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"strconv"
 	"sync"
@@ -42,15 +43,19 @@ func (s service) stream(pattern string, serve func(context.Context, *session.Han
 			// Or the server would hold back an error until the caller had no more to send.
 			w.Header().Set("Connection", "close")
 		}
-		call := &stream{w: w, r: r, hangUp: func() {}}
-		err := s.rpc(w, r, streamType, func(ctx context.Context, h *session.Handle) (err error) {
-			ctx, call.hangUp = context.WithCancel(ctx)
-			defer call.hangUp()
-			if call.body, err = api.Body(w, r, "The stream", max(s.Limits.UploadBytes, maxMessageBytes)); err != nil {
+		ctx, hangUp := context.WithCancel(r.Context())
+		defer hangUp()
+		call := &stream{w: w, r: r, hangUp: hangUp}
+		defer s.endAtShutdown(call)()
+		err := s.rpc(w, r.WithContext(ctx), streamType, func(ctx context.Context, h *session.Handle) (err error) {
+			if call.body, err = api.Body(w, r, "The stream", math.MaxInt64); err != nil { // each message is bounded
 				return err
 			}
 			return serve(ctx, h, call)
 		})
+		if errors.Is(err, errCutShort) && s.Closing().Err() != nil {
+			err = session.ErrDraining
+		}
 		switch {
 		case err != nil:
 			call.write(flagEnd, map[string]any{"error": s.failureOf(r, err).inConnect()})
@@ -59,6 +64,27 @@ func (s service) stream(pattern string, serve func(context.Context, *session.Han
 		}
 		return nil
 	})
+}
+
+// endAtShutdown keeps a stream from holding up the daemon's stop, also one that is
+// only forwarded. A command with a timeout gets what time is left instead.
+func (s service) endAtShutdown(call *stream) (cancel func()) {
+	if timeout, _ := timeoutOf(call.r); timeout > 0 && call.r.Pattern == startRoute {
+		return func() {}
+	}
+	ended := make(chan struct{})
+	stop := context.AfterFunc(s.Closing(), func() {
+		defer close(ended)
+		call.hangUp()
+		if call.r.Pattern == inputRoute {
+			_ = http.NewResponseController(call.w).SetReadDeadline(time.Now())
+		}
+	})
+	return func() {
+		if !stop() {
+			<-ended // the response may not be touched after its handler
+		}
+	}
 }
 
 // streaming adds an RPC that answers one message with many.
@@ -103,7 +129,7 @@ func (c *stream) receive(into any) error {
 }
 
 func readFailure(err error) error {
-	if problem, ok := errors.AsType[*api.Problem](err); errors.Is(err, io.EOF) || ok && problem.Status == http.StatusRequestEntityTooLarge {
+	if errors.Is(err, io.EOF) {
 		return err
 	}
 	return errCutShort

@@ -32,7 +32,6 @@ func fileEventOf(change guest.Change) fileEvent {
 }
 
 func (s service) watchDir(ctx context.Context, h *session.Handle, request *watchRequest, call *stream) error {
-	defer context.AfterFunc(s.Closing(), call.hangUp)()
 	defer call.keepAlive(map[string]empty{"keepalive": {}})()
 	err := h.WatchDir(ctx, request.watch(), func(changes []guest.Change) {
 		if !call.hasBegun() {
