@@ -2,6 +2,7 @@ package faults
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -131,9 +132,7 @@ func TestTheAuditCatchesForgedHistories(t *testing.T) {
 		"CellFailed":          {calls: []call{reply("a", "error", "kept", "")}, want: "a failed"},
 	} {
 		runs := map[string]int{"a": 1, "b": 1, "c": 1, "d": 1}
-		for key, count := range forged.runsOf {
-			runs[key] = count
-		}
+		maps.Copy(runs, forged.runsOf)
 		got := history{spared: forged.spared, calls: forged.calls}.violations(runs)
 		if forged.want == "" {
 			assert.Empty(t, got, name)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -150,11 +151,12 @@ func variedCell(i int) (work string, fields harness.JSON, status string) {
 }
 
 func (s *soak) figures(footprints [stretches][soakReplicas]footprint, took time.Duration) string {
-	text := fmt.Sprintf("%d cells over %d sessions took %.0f s.\n\n", s.sent, *soakSessions, took.Seconds()) +
-		"| Cells | Heap, MiB | Resident, MiB | Goroutines |\n|---|--:|--:|--:|\n"
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d cells over %d sessions took %.0f s.\n\n", s.sent, *soakSessions, took.Seconds())
+	text.WriteString("| Cells | Heap, MiB | Resident, MiB | Goroutines |\n|---|--:|--:|--:|\n")
 	for i, of := range footprints {
-		text += fmt.Sprintf("| %d to %d | %.1f and %.1f | %.1f and %.1f | %.0f and %.0f |\n", i*s.sent/stretches+1, (i+1)*s.sent/stretches,
+		fmt.Fprintf(&text, "| %d to %d | %.1f and %.1f | %.1f and %.1f | %.0f and %.0f |\n", i*s.sent/stretches+1, (i+1)*s.sent/stretches,
 			of[0].heap/(1<<20), of[1].heap/(1<<20), of[0].resident/(1<<20), of[1].resident/(1<<20), of[0].goroutines, of[1].goroutines)
 	}
-	return text
+	return text.String()
 }

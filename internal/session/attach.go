@@ -64,6 +64,27 @@ func (s *session) attach() (*sandbox, error) {
 	}
 }
 
+// reconnect tries once to replace a lost stream that no call has missed. It
+// restarts nothing: the session's next call does that, and reports.
+func (s *session) reconnect() {
+	select {
+	case s.life <- struct{}{}:
+		defer s.life.release()
+	default:
+		return // whoever has it attaches
+	}
+	s.mu.Lock()
+	record, box := s.record, s.box
+	s.mu.Unlock()
+	if record.Sandbox == nil || box != nil && box.connected() {
+		return
+	}
+	if box, err := s.manager.dial(s.ctx, record.Sandbox, record.Profile, s.epoch()); err == nil {
+		s.disconnect()
+		s.own(box)
+	}
+}
+
 func whyNoSandbox(record *store.Record) error {
 	switch {
 	case !exists(record):

@@ -102,7 +102,7 @@ func (s *session) fenced(ctx context.Context, write func(context.Context, store.
 	lease := s.lease
 	s.mu.Unlock()
 	err := write(ctx, lease)
-	if errors.Is(err, store.ErrFenced) {
+	if errors.Is(err, store.ErrFenced) && !errors.Is(err, store.ErrOusted) {
 		if lease, err = s.reclaim(ctx); err == nil {
 			err = write(ctx, lease)
 		}

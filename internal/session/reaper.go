@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,20 +78,21 @@ func (r *reaper) accountedFor(sandboxes []container.Info) map[string]bool {
 }
 
 // adopt takes over the live sessions that have no owner, so that they expire
-// on time and their background work has its egress.
+// on time and their background work has its egress. For that it also mends its own streams.
 func (r *reaper) adopt(records []store.Record) {
 	var group errgroup.Group
 	group.SetLimit(bulkParallelism)
 	for _, record := range records {
 		r.mu.Lock()
-		_, resident := r.sessions[record.Key]
-		draining := r.draining
+		resident, draining := r.sessions[record.Key], r.draining
 		r.mu.Unlock()
-		if resident || draining {
-			continue
+		if draining {
+			break
 		}
 		group.Go(func() error {
-			if s, err := r.pin(r.ctx, record.Key); err == nil {
+			if resident != nil {
+				resident.reconnect()
+			} else if s, err := r.pin(r.ctx, record.Key); err == nil {
 				defer s.unpin()
 				_, _ = s.existing(r.ctx) // the session's next call tries again, and reports
 			}
@@ -190,18 +192,19 @@ func (r *reaper) enforceRetention() error {
 	})
 }
 
-// visit does work on each of the sessions that this replica can own, until it fails.
-func (r *reaper) visit(ctx context.Context, keys []store.Key, work func(*session) error) error {
+// visit does work on each of the sessions that this replica can own. One that
+// always fails must not hold up those after it, so it returns the first error last.
+func (r *reaper) visit(ctx context.Context, keys []store.Key, work func(*session) error) (first error) {
 	for _, key := range keys {
+		if ctx.Err() != nil || storeIsDown(first) {
+			break
+		}
 		s, err := r.pin(ctx, key)
 		if err != nil {
 			continue // another replica has it, or the next round will
 		}
-		err = work(s)
+		first = cmp.Or(first, work(s))
 		s.unpin()
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	return first
 }

@@ -9,6 +9,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -28,6 +29,8 @@ var (
 	ErrNotFound = errors.New("not in the store")
 	// ErrFenced means that the lease was released or has passed to another.
 	ErrFenced = errors.New("the lease on the session is no longer held")
+	// ErrOusted is an ErrFenced from a store that can lose data, when it knows that another replica took the lease.
+	ErrOusted = fmt.Errorf("%w: another replica took it", ErrFenced)
 	// ErrQuota means that the tenant has all the live sessions it may have.
 	ErrQuota = errors.New("the tenant's session quota is used up")
 )

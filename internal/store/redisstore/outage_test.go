@@ -64,3 +64,19 @@ func TestAWriteThatArrivesLateIsRefused(t *testing.T) {
 	require.Equal(t, update.Record.Profile, record.Profile)
 	require.NoError(t, s.Delete(t.Context(), acquire(t, s)), "each lease counts anew")
 }
+
+func TestATakenLeaseIsToldFromAForgottenOne(t *testing.T) {
+	s := mustOpen(t, storetest.StartRedis(t).URL, "d")
+	stale, err := s.Acquire(t.Context(), key, store.Replica{ID: "stalled"})
+	require.NoError(t, err)
+	taken := acquire(t, s)
+	require.NoError(t, s.Delete(t.Context(), taken))
+	require.NoError(t, s.Release(t.Context(), taken))
+	heartbeat(t, s, self, time.Hour)
+	require.ErrorIs(t, s.Save(t.Context(), stale, update), store.ErrOusted)
+
+	do(t, s, "FLUSHALL")
+	err = s.Save(t.Context(), stale, update)
+	require.ErrorIs(t, err, store.ErrFenced)
+	require.NotErrorIs(t, err, store.ErrOusted)
+}

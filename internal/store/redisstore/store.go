@@ -135,6 +135,8 @@ func (s *Store) call(ctx context.Context, operation string, key store.Key, args 
 	switch reply[0] {
 	case "fenced":
 		return nil, store.ErrFenced
+	case "ousted":
+		return nil, store.ErrOusted
 	case "quota":
 		return nil, store.ErrQuota
 	case "missing":

@@ -15,6 +15,7 @@ local meta = prefix .. 'meta'                       -- hash: version, id, epoch
 local replicas = prefix .. 'replicas'               -- hash: id -> "expiry url"
 local leases = prefix .. 'leases'                   -- hash: name -> "epoch owner"
 local writes = prefix .. 'writes'                   -- hash: name -> the number of the lease's latest write
+local ousted = prefix .. 'ousted'                   -- sorted set: leases taken from their owners, by when
 local records = prefix .. 'records'                 -- hash: name -> JSON
 local live = prefix .. 'live'                       -- set: the names that have a sandbox
 local unused = prefix .. 'unused'                   -- sorted set: the other names, by last use
@@ -28,6 +29,7 @@ local receipts = prefix .. 'receipts:' .. name      -- hash: idempotency key -> 
 
 local call = redis.call
 local ok = {'ok'}
+local ousted_for = 7 * 86400e6 -- microseconds; longer than any replica is left stalled
 
 -- Lua's own conversion keeps only 14 digits.
 local function digits(number)
@@ -97,6 +99,12 @@ local function may_write(token, number)
   return call('HGET', leases, name) == token and tonumber(number) >= tonumber(call('HGET', writes, name) or 0)
 end
 
+-- An owner must be able to tell a lease that was taken from one that Redis forgot,
+-- even when the session has been deleted since.
+local function refusal(token)
+  return {call('ZSCORE', ousted, token) and 'ousted' or 'fenced'}
+end
+
 local function earliest(index, before, limit)
   local reply = call('ZRANGEBYSCORE', index, '-inf', '(' .. before, 'LIMIT', 0, limit)
   table.insert(reply, 1, 'ok')
@@ -145,6 +153,7 @@ function op.heartbeat(grace, id, url, ttl, caller_now, sweep_limit)
   -- a replica should not lose its sessions just because Redis is full.
   call('HDEL', replicas, id)
   sweep(caller_now, sweep_limit)
+  call('ZREMRANGEBYSCORE', ousted, '-inf', digits(now - ousted_for))
   forgive_outage(grace, now)
   mark_version()
   call('HSET', replicas, id, digits(now + ttl) .. ' ' .. url)
@@ -183,6 +192,9 @@ function op.acquire(grace, id, url, highest_seen)
     if owner_url then
       return {'ok', epoch, owner, owner_url}
     end
+    if owner ~= id then
+      call('ZADD', ousted, digits(now), held)
+    end
   end
   -- The counter outlasts a clock that goes back, and the clock a lost counter.
   local last = math.max(tonumber(call('HGET', meta, 'epoch') or 0), tonumber(highest_seen))
@@ -205,7 +217,7 @@ end
 -- The executions and receipts follow the named arguments in ARGV.
 function op.save(token, number, thread, record, has_sandbox, last_used, deadline, quota, max_entries, max_bytes, now, n_executions, n_receipts)
   if not may_write(token, number) then
-    return {'fenced'}
+    return refusal(token)
   end
   has_sandbox, quota = has_sandbox == '1', tonumber(quota)
   local had_sandbox = call('SISMEMBER', counted, name) == 1
@@ -254,7 +266,7 @@ end
 -- The receipts' entries in expiries are left to the sweep, to bound the work.
 function op.delete(token, number, thread)
   if not may_write(token, number) then
-    return {'fenced'}
+    return refusal(token)
   end
   call('UNLINK', history, numbers, receipts)
   call('HSET', writes, name, number)
