@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -78,4 +79,24 @@ func TestOneStuckSessionDoesNotHoldUpRetention(t *testing.T) {
 	keys, err := c.store.Keys(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []store.Key{{Tenant: config.OperatorTenant, Thread: "stuck"}}, keys)
+}
+
+func TestASlowShutdownKeepsItsLeases(t *testing.T) {
+	t.Parallel()
+	engine, env := harness.ForwardEngine(t)
+	c := startCluster(t, 1, harness.Options{Env: []string{env}, Flags: []string{"--drain-timeout", "1s", "--startup", "import time; time.sleep(3000)"}})
+	r := c.replicas[0]
+	c.thread(0, "t").BeginRun("1")
+	harness.Eventually(t, "a sandbox is starting", func() bool { return len(r.Containers(t)) == 1 })
+
+	engine.Stall() // so the daemon cannot remove that sandbox
+	defer engine.Mend()
+	r.Signal(t, syscall.SIGTERM)
+	wellPastTheDrain := time.Now().Add(8 * time.Second)
+	harness.Eventually(t, "the replica is alive long after its drain", func() bool {
+		alive, _ := c.store.Replicas(t.Context())
+		return time.Now().After(wellPastTheDrain) && len(alive) == 1
+	})
+	engine.Mend()
+	r.AwaitExit(t)
 }

@@ -23,16 +23,33 @@ func (st *standing) now() (lapsed, cutOff bool) {
 	return !time.Now().Before(st.until), st.cutOff
 }
 
+// startHeartbeat outlasts the manager's other tasks, which can take longer than a
+// lease to end. No heartbeat is under way once stop has returned.
+func (m *Manager) startHeartbeat() (stop func()) {
+	m.heartbeat()
+	ctx, cancel := context.WithCancel(context.Background())
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		for pause(ctx, m.config.LeaseTTL/3) {
+			m.heartbeat()
+		}
+	})
+	return func() {
+		cancel()
+		beating.Wait()
+	}
+}
+
 // heartbeat renews the leases. After any gap it has each session written again,
 // which drops those that another replica has taken and restores those that the
 // store has lost.
 func (m *Manager) heartbeat() {
-	ctx, cancel := context.WithTimeout(m.ctx, m.config.LeaseTTL/2)
+	ctx, cancel := context.WithTimeout(context.Background(), m.config.LeaseTTL/2)
 	defer cancel()
 	sent := time.Now()
 	wasAlive, err := m.config.Store.Heartbeat(ctx, m.config.Replica, m.config.LeaseTTL)
 	lapsed, wasCutOff := m.standing.now()
-	if err != nil && m.ctx.Err() == nil {
+	if err != nil {
 		m.config.Log.Warn("could not renew this replica's leases", "err", err)
 	}
 	if err == nil && (lapsed || wasCutOff || !wasAlive) {

@@ -44,6 +44,8 @@ type Manager struct {
 	tasks  sync.WaitGroup
 	jobs   sync.WaitGroup // the tasks that serve a queue
 
+	stopHeartbeat func()
+
 	mu       sync.Mutex // guards the rest, and each session's pins
 	sessions map[store.Key]*session
 	occupied map[*session]struct{} // those that count towards MaxSessions
@@ -68,8 +70,7 @@ func NewManager(config Config) *Manager {
 	m.probe = newSharedRead(probeSpacing, func(ctx context.Context) (struct{}, error) { return struct{}{}, m.pingBackends(ctx) })
 	m.pool = newPool(m)
 	m.shareEvents()
-	m.heartbeat()
-	m.spawn(func() { m.every(config.LeaseTTL/3, m.heartbeat) })
+	m.stopHeartbeat = m.startHeartbeat()
 	m.spawn(func() { m.every(tendInterval, m.tend) })
 	m.spawn(m.reapForever)
 	m.spawn(m.pool.fillForever)
@@ -150,11 +151,15 @@ func (m *Manager) Close() error {
 	for _, s := range m.resident() {
 		group.Go(func() error {
 			defer s.disconnect()
-			return s.flush(ctx)
+			if err := s.flush(ctx); !errors.Is(err, ErrMoved) {
+				return err
+			}
+			return nil // it has been handed over already
 		})
 	}
 	err := group.Wait()
 	m.closeEvents(ctx)
+	m.stopHeartbeat()
 	err = errors.Join(err, m.config.Store.Resign(ctx, m.config.Replica.ID))
 	m.pool.close()
 	if err != nil {
