@@ -12,7 +12,7 @@ def test_a_link_signs_in_once_and_holds_no_key(page, daemon, open_command):
     done = open_command()
     link = done.stdout.strip()
     assert "could not open a browser" in done.stderr
-    assert re.fullmatch(rf"{daemon.url}/#token=\w+", link)
+    assert re.fullmatch(rf"{daemon.url}/#token=[\w.]+", link)
     assert daemon.key not in link
 
     page.goto(link)
