@@ -1,7 +1,7 @@
 """Run these on the cluster's network: scripts/cluster.sh exec python -m pytest."""
 
-import re
 import secrets
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +9,7 @@ from harness import BINARY, ROOT, run
 from kube import Release, eventually
 from stores import NODE, S3, Redis
 
-from kernelboxd import Client
+from kernelboxd import Client, UnreachableError
 
 
 def pytest_sessionstart():
@@ -61,10 +61,12 @@ def release(redis, s3, images):
         redis.await_start()
         s3.await_start()
         release.await_rollout()
-        eventually(
-            lambda: re.search("ok +checkpoints", release.doctor().stdout)
-        )  # S3 listens before it can store
         yield release
+
+
+def can_checkpoint(client):
+    with suppress(UnreachableError):
+        return client.execute("first", "x = 1", checkpoint=True).checkpoint
 
 
 @pytest.fixture(scope="session")
@@ -72,7 +74,11 @@ def shared_daemon(release):
     """The release's Service, in the shape that the Python client's tests expect."""
     url = f"http://{release.address()}"
     env = {"KERNELBOX_URL": url, "KERNELBOX_API_KEY": release.key}
-    return SimpleNamespace(url=url, env=env, client=Client(url, release.key, retry_for=600))
+    client = Client(url, release.key, retry_for=600)
+    # The Service lags its pods, and S3 listens before it can store.
+    eventually(lambda: can_checkpoint(client))
+    client.delete_session("first")
+    return SimpleNamespace(url=url, env=env, client=client)
 
 
 @pytest.fixture

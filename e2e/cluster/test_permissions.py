@@ -27,6 +27,13 @@ def test_the_daemon_may_only_run_pods_among_the_sandboxes(release):
     assert granted(release, release.name) == granted(release, "kube-system") == set()
 
 
+@pytest.mark.usefixtures("daemon")
+def test_doctor_passes_with_those_rights(release):
+    done = release.doctor()
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "runs and answers" in done.stdout
+
+
 def test_the_sandboxes_namespace_refuses_an_unrestricted_pod(release):
     command = ["run", "plain", "--image=none", "--dry-run=server"]
     with pytest.raises(AssertionError, match='violates PodSecurity "restricted'):

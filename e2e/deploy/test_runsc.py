@@ -9,6 +9,7 @@ from test_examples import test_the_analyst  # noqa: F401
 def gvisor_daemon(tmp_path_factory):
     run(ROOT / "scripts" / "ensure-runsc.sh")
     flags = ["--isolation", "runsc", "--memory", "400m", "--pool", "0"]
+    flags += ["--timeout", "5m"]  # speed is not what these test
     with Daemon(tmp_path_factory.mktemp("daemon"), *flags) as daemon:
         yield daemon
 

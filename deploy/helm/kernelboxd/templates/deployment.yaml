@@ -90,6 +90,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 6
+            terminationGracePeriodSeconds: 5 # a daemon that hangs will not drain
           readinessProbe:
             httpGet: { path: /readyz, port: api, scheme: {{ upper $scheme }} }
             periodSeconds: 2
