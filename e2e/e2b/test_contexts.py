@@ -2,12 +2,22 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from e2b import NotFoundException, SandboxException, TimeoutException
 from sdk import endless_cell, stderr, stdout, value
 
 
-def test_a_context_has_its_own_variables_and_directory(box):
+def queued_cell(daemon, sandbox, context):
+    """An endless cell. The headers of its response show that it has joined the line."""
+    headers = {"X-Access-Token": sandbox.traffic_access_token}
+    cell = {"code": "import time; time.sleep(3000)", "context_id": context.id}
+    return httpx.stream(
+        "POST", f"{daemon.url}/execute", headers=headers, json=cell, timeout=None, trust_env=False
+    )
+
+
+def test_a_context_has_its_own_variables_and_directory(box, daemon):
     context = box.create_code_context(cwd="/tmp")
     assert (context.language, context.cwd) == ("python", "/tmp")
     default, *others = box.list_code_contexts()
@@ -25,7 +35,9 @@ def test_a_context_has_its_own_variables_and_directory(box):
 
     with endless_cell(box, context=context) as cell:
         assert value(box, "mine") == "default"
-        box.restart_code_context(context)
+        with queued_cell(daemon, box, context) as queued:
+            box.restart_code_context(context)
+            assert b"The context was restarted" in queued.read()
         assert "The context was restarted" in cell.result().error.value
     execution = box.run_code("import os; 'mine' in dir(), os.getcwd()", context=context)
     assert (execution.text, stderr(execution)) == ("(False, '/tmp')", "")

@@ -14,7 +14,7 @@ from e2b import (
     TimeoutException,
 )
 from harness import Daemon, wait_until
-from sdk import SyncSdk, endless_cell, value
+from sdk import SyncSdk, endless_cell, raw, value
 
 AWKWARD = {"a b&c/é": "100% + x=y&z"}
 
@@ -121,6 +121,24 @@ def test_an_idempotency_key_makes_one_sandbox(create):
     assert value(create(idempotency_key="once"), "x") == "1"
     with pytest.raises(SandboxException, match="other options"):
         create(idempotency_key="once", timeout=7)
+
+
+def test_a_call_under_way_never_reaches_the_next_sandbox_with_its_id(create, daemon):
+    first, made = create(idempotency_key="twice"), []
+
+    def upload():
+        part = '--b\r\nContent-Disposition: form-data; name="file"; filename="{}"\r\n\r\nx\r\n'
+        yield (part.format("early") + "--b\r\n").encode()
+        wait_until(lambda: first.files.exists("early"))
+        first.kill()
+        made.append(create(idempotency_key="twice"))
+        yield (part.format("late").removeprefix("--b\r\n") + "--b--\r\n").encode()
+
+    headers = {"X-Access-Token": first.traffic_access_token}
+    headers["Content-Type"] = "multipart/form-data; boundary=b"
+    assert raw(daemon, "POST", "/files", headers, content=upload()).status_code == 502
+    assert made[0].sandbox_id == first.sandbox_id
+    assert not made[0].files.exists("late")
 
 
 def test_other_sessions_are_out_of_reach(daemon):

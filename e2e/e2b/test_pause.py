@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 from e2b import SandboxException, SandboxState, TimeoutException
-from harness import wait_until
+from e2b_code_interpreter import Sandbox
+from harness import Daemon, wait_until
 from sdk import endless_cell, stderr, value
 
 STATE = "x = [1]; open('note.txt', 'w').write('kept')"
@@ -39,9 +40,12 @@ def test_what_a_pause_loses_is_told(create):
     context = sandbox.create_code_context()
     sandbox.run_code("y = 1", context=context)
     sandbox.run_code(f"{STATE}; import socket; wire = socket.socket()")
-    sandbox.pause()
+    with endless_cell(sandbox, context=context) as cell:
+        sandbox.pause()
+        assert "it is paused" in cell.result().error.value
     sandbox.connect()
     execution = sandbox.run_code(READ_STATE)
+    assert "paused while calls to it were under way" in stderr(execution)
     assert execution.text == "([1], 'kept')"
     assert stderr(execution).startswith("NOTICE: ")
     assert "wire" in stderr(execution)
@@ -65,8 +69,23 @@ def test_the_timeout_can_pause_and_a_call_can_resume(create):
     sandbox.run_code(STATE)
     sandbox.set_timeout(1)
     wait_until(lambda: sandbox.get_info().state == SandboxState.PAUSED)
+    assert not sandbox.is_running()
     assert value(sandbox, READ_STATE) == "([1], 'kept')"
     assert sandbox.get_info().state == SandboxState.RUNNING
+
+
+def test_a_sandbox_runs_on_while_the_checkpoint_store_is_down(tmp_path):
+    store = tmp_path / "checkpoints"
+    with Daemon(tmp_path, "--pool", "0", "--checkpoint-store", store) as daemon:
+        there = {"api_url": daemon.url, "sandbox_url": daemon.url, "api_key": f"e2b_{daemon.key}"}
+        sandbox = Sandbox.create(lifecycle={"on_timeout": "pause"}, **there)
+        store.rename(tmp_path / "away")
+        store.touch()
+        sandbox.run_code(STATE)
+        sandbox.set_timeout(1)
+        wait_until(lambda: "could not be paused" in stderr(sandbox.run_code("1")))
+        sandbox.set_timeout(600)
+        assert value(sandbox, READ_STATE) == "([1], 'kept')"
 
 
 def test_forks_start_alike_and_go_their_own_ways(sdk):
@@ -91,3 +110,6 @@ def test_a_paused_sandbox_is_forked_as_it_lies(create):
     (fork,) = parent.fork()
     assert value(fork, READ_STATE) == "([1], 'kept')"
     assert parent.get_info().state == SandboxState.PAUSED
+    fork.pause(mode="filesystem")
+    (bare,) = fork.fork()
+    assert value(bare, "'x' in dir(), open('note.txt').read()") == "(False, 'kept')"

@@ -44,7 +44,10 @@ def test_any_replica_answers(replicas):
         with pytest.raises(TimeoutException, match="sandbox was killed"):
             cell.result()
 
-    one.kill()
+    with endless_cell(made) as cell:
+        made.set_timeout(3600)  # the store now knows of the cell
+        one.kill()
+        assert cell.exception()
     for execution, text in (
         (sandbox.run_code("x"), "1"),
         (sandbox.run_code("y", context=context), "2"),

@@ -137,7 +137,7 @@ func (s *Server) noteProblem(r *http.Request, problem *Problem) {
 	switch {
 	case problem.Status == http.StatusTooManyRequests:
 		s.Metrics.Throttled(tenant, problem.Code)
-	case problem.Status >= http.StatusInternalServerError:
+	case problem.isFailure():
 		s.Metrics.Failed(problem.Code)
 	}
 }

@@ -46,6 +46,11 @@ func TooLarge(what string, limit int64) *Problem {
 
 func (p *Problem) Error() string { return p.Detail }
 
+// isFailure leaves out 502, which is how the E2B SDKs are told that a sandbox is gone.
+func (p *Problem) isFailure() bool {
+	return p.Status >= http.StatusInternalServerError && p.Status != http.StatusBadGateway
+}
+
 // Write sends the problem as the whole response.
 func (p *Problem) Write(w http.ResponseWriter) { p.WriteAs(w, p) }
 
@@ -131,7 +136,7 @@ func (s *Server) ProblemOf(r *http.Request, err error) *Problem {
 		return problem // the caller's leaving caused it
 	}
 	s.noteProblem(r, problem)
-	if problem.Status >= http.StatusInternalServerError && problem.Status != http.StatusInsufficientStorage {
+	if problem.isFailure() && problem.Status != http.StatusInsufficientStorage {
 		s.Log.Warn("request failed", "request_id", RequestID(r), "route", r.Pattern, "code", problem.Code, "err", err)
 	}
 	return problem

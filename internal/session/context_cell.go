@@ -23,7 +23,7 @@ func (h *Handle) ExecuteInContext(ctx context.Context, id string, request Reques
 	if err := validateEnv(request.Env); err != nil {
 		return nil, err
 	}
-	err = h.withContext(ctx, id, func(box *sandbox, entry store.Context) error {
+	err = h.withContext(ctx, id, false, func(ctx context.Context, box *sandbox, entry store.Context) error {
 		k, err := s.contextKernel(ctx, box, &entry, request.Receiver.Notice)
 		if err != nil {
 			return err
@@ -52,6 +52,9 @@ func (h *Handle) ExecuteInContext(ctx context.Context, id string, request Reques
 		reply.ExecutionID, reply.DurationMS = c.ExecutionID, time.Since(began).Milliseconds()
 		return nil
 	})
+	if errors.Is(err, errContextEnded) {
+		return s.bareReply(StatusAborted, StateLost, errorAborted, "The context was restarted or removed, which stopped the cell. "+variablesLost), nil
+	}
 	return reply, err
 }
 
@@ -134,8 +137,6 @@ func (c *cell) judgeInContext(end *ending) (Status, State, *format.Error) {
 	}
 	status, failure := StatusAborted, unknownOutcome()
 	switch reply := end.executeReply(); {
-	case end.Exit != nil && end.Exit.Killed == guest.StopRestart:
-		failure.Value = "The context was restarted or removed. The cell was stopped. " + left
 	case end.Stopped != "":
 		status, failure = c.stopFailure(end.Stopped, left)
 		if reply != nil {

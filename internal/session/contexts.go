@@ -40,38 +40,56 @@ type contextTurns struct {
 }
 
 type contextLine struct {
-	turn  lock
-	calls int
+	turn lock
+	// Guarded by contextTurns.mu.
+	calls     int
+	cells     context.Context // of those that have joined since the last restart
+	stopCells context.CancelFunc
 }
 
-func (s *session) contextTurn(ctx context.Context, id string) (done func(), err error) {
+var errContextEnded = errors.New("the context was restarted or removed")
+
+// contextTurn waits for a context. A cell's turn, or its wait, ends with
+// errContextEnded when a call comes that clears the line.
+func (s *session) contextTurn(ctx context.Context, id string, clears bool) (turn context.Context, done func(), err error) {
 	turns, config := &s.term.contexts, &s.manager.config
+	turn, cancel := context.WithCancelCause(ctx)
+	forget := func() bool { return false }
 	turns.mu.Lock()
 	line := turns.lines[id]
 	if line == nil {
 		line = &contextLine{turn: newLock()}
+		line.cells, line.stopCells = context.WithCancel(context.Background())
 		turns.lines[id] = line
 	}
 	line.calls++
-	full := line.calls > config.MaxQueue+1
+	full := !clears && line.calls > config.MaxQueue+1
+	if clears {
+		line.stopCells()
+		line.cells, line.stopCells = context.WithCancel(context.Background())
+	} else {
+		forget = context.AfterFunc(line.cells, func() { cancel(errContextEnded) })
+	}
 	turns.mu.Unlock()
 	leave := func() {
+		forget()
+		cancel(nil)
 		turns.mu.Lock()
 		defer turns.mu.Unlock()
 		if line.calls--; line.calls == 0 {
 			delete(turns.lines, id)
 		}
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, config.QueueTimeout, ErrQueueTimeout)
-	defer cancel()
+	wait, stopWaiting := context.WithTimeoutCause(turn, config.QueueTimeout, ErrQueueTimeout)
+	defer stopWaiting()
 	if err = ErrQueueFull; !full {
-		err = line.turn.acquire(ctx)
+		err = line.turn.acquire(wait)
 	}
 	if err != nil {
 		leave()
-		return nil, err
+		return nil, nil, err
 	}
-	return func() {
+	return turn, func() {
 		line.turn.release()
 		leave()
 	}, nil
@@ -91,13 +109,13 @@ func (h *Handle) Context(id string) (store.Context, error) {
 }
 
 // withContext calls work in the context's turn, which counts as use of the session.
-func (h *Handle) withContext(ctx context.Context, id string, work func(*sandbox, store.Context) error) error {
+func (h *Handle) withContext(ctx context.Context, id string, clears bool, work func(context.Context, *sandbox, store.Context) error) error {
 	s := h.session
 	if err := s.manager.admitJob(); err != nil {
 		return err
 	}
 	defer s.manager.jobs.Done()
-	done, err := s.contextTurn(ctx, id)
+	ctx, done, err := s.contextTurn(ctx, id, clears)
 	if err != nil {
 		return err
 	}
@@ -108,8 +126,11 @@ func (h *Handle) withContext(ctx context.Context, id string, work func(*sandbox,
 	}
 	_, err = withGuest(ctx, h, access{changes: true}, func(box *sandbox) (struct{}, error) {
 		defer box.guest.Watch()()
-		return struct{}{}, work(box, entry)
+		return struct{}{}, work(ctx, box, entry)
 	})
+	if errors.Is(context.Cause(ctx), errContextEnded) {
+		return errContextEnded
+	}
 	return err
 }
 
@@ -161,20 +182,9 @@ func (h *Handle) RemoveContext(ctx context.Context, id string) error {
 	})
 }
 
-// withDeadContext kills the kernel to free the context's turn, and again in
-// that turn, since a cell that was waiting will have started another.
+// withDeadContext aborts the context's cells, running or waiting, and kills its kernel.
 func (h *Handle) withDeadContext(ctx context.Context, id string, work func(*sandbox, store.Context) error) error {
-	if _, err := h.Context(id); err != nil {
-		return err
-	}
-	box, err := h.awake(ctx)
-	if err != nil {
-		return err
-	}
-	if err := box.guest.KillKernel(ctx, id, guest.StopRestart); err != nil {
-		return h.session.explain(err)
-	}
-	return h.withContext(ctx, id, func(box *sandbox, entry store.Context) error {
+	return h.withContext(ctx, id, true, func(ctx context.Context, box *sandbox, entry store.Context) error {
 		if err := box.guest.KillKernel(ctx, id, guest.StopRestart); err != nil {
 			return err
 		}

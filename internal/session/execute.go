@@ -134,6 +134,7 @@ func agentCell(request *Request, fingerprint string) *cell {
 		Timeout:        request.Timeout,
 		Budget:         request.Budget,
 		Observe:        request.Observe,
+		Streamed:       request.Receiver != nil,
 	}, sourceAPI, request.Language, cleanCode(request.Code))
 	c.onOutput, c.step, c.checkpoint = request.OnOutput, request.Step, request.Checkpoint
 	c.request = func(k *kernel.Kernel) (*jupyterproto.Message, error) {

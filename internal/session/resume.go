@@ -40,6 +40,9 @@ func (s *session) resume(j *job, running store.Running) error {
 	s.enterLocked(c)
 	s.mu.Unlock()
 
+	if running.Streamed { // its caller has gone with the earlier call
+		j.cancel(errInterrupted)
+	}
 	ctx, cancel := context.WithDeadlineCause(j.ctx, c.StartedAt.Add(c.Timeout), errCellTimeout)
 	defer cancel()
 	end, err := s.settle(ctx, c, nil)

@@ -31,7 +31,7 @@ type sandbox struct {
 	guest   *guest.Client
 	cancel  context.CancelFunc      // ends its egress
 	owner   atomic.Pointer[session] // nil in the pool
-	heir    atomic.Pointer[session] // that is loading a checkpoint into it, to replace its own
+	heir    atomic.Pointer[session] // that has taken it from the pool, and may be loading a checkpoint into it
 
 	mu     sync.Mutex
 	kernel *kernel.Kernel

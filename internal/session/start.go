@@ -57,15 +57,12 @@ func (h *Handle) sandboxUnless(ctx context.Context, options Options, refuse func
 	}
 	defer s.life.release()
 	record := s.snapshot()
-	if err := options.conflict(&record); err != nil {
+	if err := cmp.Or(h.admit(), options.conflict(&record)); err != nil {
 		return nil, err
 	}
 	box, err := s.attach()
 	switch {
 	case isAny(err, ErrNotFound, ErrExpired, ErrHibernated) && !refuse(err):
-		if err := h.admit(); err != nil {
-			return nil, err
-		}
 		return s.start(h.tenant, options)
 	case err == nil && options.changes(&record):
 		err = s.commit(ctx, 0, options.applyTo)
@@ -151,6 +148,7 @@ func (st *starter) attempt(fill filler) (*sandbox, error) {
 		st.unreserve()
 		return nil, err
 	}
+	fresh.box.heir.Store(st.session)
 	change := func(*store.Record) {}
 	if fill != nil {
 		change, err = fill(fresh)

@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/kernelboxd/kernelboxd/container"
@@ -24,7 +25,8 @@ var (
 
 // termState is what a session with a term keeps in memory.
 type termState struct {
-	changing    lock // while the term begins, pauses, resumes or ends; taken before the queue
+	changing    lock        // while the term begins, pauses, resumes or ends; taken before the queue
+	pausing     atomic.Bool // no call is admitted, since the checkpoint would miss what it changed
 	contexts    contextTurns
 	connections connections
 }
@@ -124,7 +126,7 @@ func (t *TermInfo) CheckSecret(secret string) error {
 
 // EnterTerm admits a call by the session's secret. From then on the handle
 // neither starts the session afresh nor wakes it from a pause.
-func (h *Handle) EnterTerm(ctx context.Context, secret string) error {
+func (h *Handle) EnterTerm(ctx context.Context, secret string, mayResume bool) error {
 	h.secret = secret
 	err := h.admit()
 	if !errors.Is(err, ErrPaused) {
@@ -134,7 +136,7 @@ func (h *Handle) EnterTerm(ctx context.Context, secret string) error {
 		switch {
 		case !info.Paused:
 			return nil
-		case !info.AutoResume:
+		case !info.AutoResume || !mayResume:
 			return ErrPaused
 		}
 		return h.resume(ctx, max(info.Length, minAutoResume))
@@ -153,10 +155,10 @@ func (h *Handle) admit() error {
 	if err != nil {
 		return err
 	}
-	if err := info.CheckSecret(h.secret); err != nil {
-		return err
+	if info.CheckSecret(h.secret) != nil {
+		return ErrNotFound // another session has its id now
 	}
-	if info.Paused || !time.Now().Before(info.EndsAt) {
+	if info.Paused || h.session.term.pausing.Load() || !time.Now().Before(info.EndsAt) {
 		return ErrPaused
 	}
 	return nil

@@ -15,6 +15,9 @@ func (h *Handle) CheckpointTerm(ctx context.Context) (id string, err error) {
 	if err != nil {
 		return "", err
 	}
+	if record := h.session.snapshot(); info.Paused && record.Hibernated {
+		return record.Saved.Head, nil
+	}
 	entered := Handle{session: h.session, tenant: h.tenant, secret: info.Secret}
 	return entered.presentCheckpoint(ctx)
 }
@@ -37,8 +40,15 @@ func (h *Handle) ForkTerm(ctx context.Context, to ThreadID, checkpoint string, l
 	// The term comes before the sandbox, whose hosts it may narrow.
 	term := parent.Term
 	term.Secret, term.Request, term.Paused = rand.Text(), "", true
+	from := h.session.snapshot()
+	err = fork.session.commit(ctx, 0, func(record *store.Record) {
+		record.Term = &term
+		if from.Hibernated && from.Saved.Head == checkpoint { // it wakes as its parent would
+			record.Saved.FilesOnly, record.Notice = from.Saved.FilesOnly, from.Notice
+		}
+	})
 	var info TermInfo
-	if err = fork.session.commit(ctx, 0, func(record *store.Record) { record.Term = &term }); err == nil {
+	if err == nil {
 		info, err = fork.Resume(ctx, length, false)
 	}
 	if err != nil {

@@ -28,6 +28,8 @@ func (s *session) pauseTerm(filesOnly bool) error {
 	if err := s.manager.checkpointsOn(); err != nil {
 		return err
 	}
+	s.term.pausing.Store(true)
+	defer s.term.pausing.Store(false)
 	j := s.newJob(func(j *job) error { return s.saveAndPause(j.ctx, filesOnly) })
 	s.mu.Lock()
 	s.resumeLocked()
@@ -58,12 +60,21 @@ func (s *session) saveAndPause(ctx context.Context, filesOnly bool) error {
 		return err
 	}
 	defer s.life.release()
-	before, now := s.snapshot(), time.Now()
+	s.mu.Lock()
+	before, now := s.record, time.Now()
+	cutShort := before.Sandbox != nil && (before.Saved.Dirty || s.users > 0)
+	s.mu.Unlock()
 	if before.Sandbox == nil && !before.Hibernated {
 		return whyNoSandbox(&before)
 	}
 	err := s.commit(ctx, 0, func(record *store.Record) {
 		record.Sandbox, record.Running, record.Hibernated, record.LastUsedAt = nil, nil, true, now
+		if cutShort {
+			record.Notice = following(record.Notice, store.Notice{
+				Cause: "The sandbox was paused while calls to it were under way.", Left: "What they changed last may be missing.",
+				State: string(StateRestored), FilesOlder: true,
+			})
+		}
 		if filesOnly {
 			dropVariables(record)
 		}
@@ -89,12 +100,17 @@ func dropVariables(record *store.Record) {
 	}
 }
 
-// pauseAtEnd frees the sandbox even of a session that cannot be saved, which
-// then falls back on its last checkpoint, or ends without one.
+// pauseAtEnd puts the end off after a failure that may pass. A session that can
+// never be saved falls back on its last checkpoint, or ends without one.
 func (s *session) pauseAtEnd(ctx context.Context, filesOnly bool) error {
 	failure := s.pauseTerm(filesOnly)
 	if !s.pastSaving(failure) && !errors.Is(failure, ErrCheckpointsOff) {
-		return failure
+		if failure == nil || errors.Is(failure, ErrDraining) {
+			return failure
+		}
+		s.remark(fmt.Sprintf("The sandbox could not be paused at its timeout, and is still running: %s.", describeFailure(failure)))
+		end := time.Now().Add(saveRetryAfter)
+		return s.commitTerm(ctx, func(term *store.Term) { term.EndsAt = end })
 	}
 	if err := s.life.acquire(ctx); err != nil {
 		return err

@@ -57,7 +57,8 @@ type Running struct {
 	Timeout        time.Duration `json:"timeout_ns"`
 	Budget         int           `json:"budget"` // of the reply's text
 	Observe        bool          `json:"observe,omitempty"`
-	Earlier        []Receipt     `json:"earlier,omitempty"` // for its receipt
+	Streamed       bool          `json:"streamed,omitempty"` // only its caller's hanging up would stop it in time
+	Earlier        []Receipt     `json:"earlier,omitempty"`  // for its receipt
 }
 
 // Notice is a loss of state.

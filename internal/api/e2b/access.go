@@ -114,7 +114,8 @@ func (s service) admit(w http.ResponseWriter, r *http.Request, serve func(*sessi
 		return err
 	}
 	return s.WithSession(w, r, caller, t.sandbox, func(h *session.Handle) error {
-		if err := h.EnterTerm(r.Context(), t.secret); err != nil {
+		asksIfRunning := r.URL.Path == "/health"
+		if err := h.EnterTerm(r.Context(), t.secret, !asksIfRunning); err != nil {
 			return err
 		}
 		return serve(h)

@@ -71,7 +71,7 @@ func (s service) failureOf(r *http.Request, err error) *failure {
 		err = session.ErrDraining
 	}
 	switch {
-	case errors.Is(err, session.ErrNotFound), errors.Is(err, session.ErrExpired), errors.Is(err, session.ErrHibernated):
+	case errors.Is(err, session.ErrNotFound), errors.Is(err, session.ErrExpired), errors.Is(err, session.ErrHibernated), errors.Is(err, session.ErrPaused):
 		return gone.errorf("The sandbox was not found, or is paused") // the SDKs look for "was not found"
 	case guest.HasCode(err, guest.CodeExists):
 		return alreadyExists.errorf("%s", err)
