@@ -136,7 +136,7 @@ func variedCell(i int) (work string, fields harness.JSON, status string) {
 	switch {
 	case i%100 == 0:
 		fields["checkpoint"] = true
-	case i%50 == 1:
+	case i%10 == 1: // in each stretch for every session, whose buffers grow at the first
 		work = "print('long line ' * 10_000)"
 	case i%10 == 2:
 		work, status = "raise ValueError(n)", "error"

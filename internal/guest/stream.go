@@ -18,12 +18,20 @@ import (
 // callTimeout bounds a wait for a guest that answers pings and nothing else.
 const callTimeout = 2 * time.Minute
 
+// A kernel's streams last as long as it does, and yamux would keep the buffer of
+// their largest burst. So a stream lets go of it once it is back to a trickle.
+const (
+	burstBytes   = 64 << 10
+	trickleBytes = 4 << 10
+)
+
 // stream makes a yamux stream behave as a net.Conn should: Close ends reads and
 // writes in progress, and a lost connection is not mistaken for EOF.
 type stream struct {
 	*yamux.Stream
 	client *Client
 	closed atomic.Bool
+	burst  atomic.Int64 // bytes read since its buffer was last let go
 }
 
 // open starts a stream with a request and the frames that belong to it.
@@ -54,6 +62,10 @@ func (s *stream) Read(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	n, err := s.Stream.Read(p)
+	if s.burst.Add(int64(n)) > burstBytes && n < min(len(p), trickleBytes) {
+		s.burst.Store(0)
+		s.Shrink()
+	}
 	return n, s.explain(err)
 }
 
