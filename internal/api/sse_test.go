@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelboxd/kernelboxd/internal/metrics"
 	"github.com/kernelboxd/kernelboxd/internal/session"
 )
 
@@ -57,6 +58,7 @@ func TestAFailureHasItsOwnStatusUntilTheStreamBegins(t *testing.T) {
 	begun := httptest.NewRecorder()
 	progress := NewProgress(begun)
 	progress.Offer("stdout", "a\n\nevent: reply")
-	require.NoError(t, new(Server).EndProgress(request, progress, nil, session.ErrQueueFull))
+	server := &Server{Config: Config{Metrics: metrics.New("test")}}
+	require.NoError(t, server.EndProgress(request, progress, nil, session.ErrQueueFull))
 	assert.Regexp(t, `^event: stdout\ndata: "a\\n\\nevent: reply"\n\nevent: error\ndata: .*"code":"queue_full".*\n\n$`, begun.Body.String())
 }
