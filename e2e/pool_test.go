@@ -81,6 +81,13 @@ func TestPool(t *testing.T) {
 	d.AwaitSandboxes(t, used...)
 }
 
+func TestAProfileThatCannotStartDoesNotHoldUpAnother(t *testing.T) {
+	t.Parallel()
+	d := harness.StartWith(t, harness.Options{Config: `profiles: {broken: {pool: 1, isolation: no-such-runtime}, warm: {pool: 2}}`})
+	awaitPool(d.Client(t), poolCounts{Ready: 2, Target: 3})
+	d.AwaitLog(t, `(?s)could not fill the pool" profile=broken.*could not fill the pool" profile=broken`)
+}
+
 func TestSparesFollowTheirImage(t *testing.T) {
 	t.Parallel()
 	image := harness.Image(t)

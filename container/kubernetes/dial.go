@@ -21,7 +21,7 @@ const (
 	connectTimeout   = 3 * time.Second
 	handshakeTimeout = 8 * time.Second
 	// statusLag is how long a pod's status may take to show that its container has died.
-	statusLag = 5 * time.Second
+	statusLag = 30 * time.Second
 )
 
 // errNoRoute is silence from the pod's address, where even a dead guest would get a refusal.
@@ -66,7 +66,7 @@ func (r *Runtime) Dial(ctx context.Context, id, secret string) (io.ReadWriteClos
 
 var (
 	errUnexplained = fmt.Errorf("%w: its container has restarted", container.ErrStopped)
-	errRefused     = errors.New("the guest does not listen")
+	errRefused     = errors.New("the pod's address refuses connections")
 )
 
 func attach(ctx context.Context, pod *core.Pod, secret string) (net.Conn, error) {
@@ -76,8 +76,9 @@ func attach(ctx context.Context, pod *core.Pod, secret string) (net.Conn, error)
 	}
 	conn, answer, err := knock(ctx, pod, secret, tlsdoor.Attach)
 	switch {
-	case errors.Is(err, errNoRoute):
-		// A restart would mend nothing, and would cost the session its variables once the network is back.
+	case errors.Is(err, errNoRoute), errors.Is(err, errRefused):
+		// Some networks block by refusing. A restart would mend nothing, and would cost the
+		// session its variables once the network is back. The kubelet restarts a deaf guest.
 		return nil, cmp.Or(whyNodeLost(pod), fmt.Errorf("%w: %w", container.ErrUnavailable, err))
 	case err != nil:
 		return nil, cmp.Or(whyNodeLost(pod), err)

@@ -34,7 +34,10 @@ func (r *Runtime) Create(ctx context.Context, spec container.Spec) error {
 	if err := checkSpec(spec); err != nil {
 		return err
 	}
-	_, err := r.launch(ctx, r.pod(spec), spec.Secret)
+	pod, err := r.launch(ctx, r.pod(spec), spec.Secret)
+	if hold := time.Duration(r.hold.Load()); err == nil && hold > 0 && !pause(ctx, hold) {
+		return errors.Join(fmt.Errorf("wait for the network policy: %w", ctx.Err()), r.undo(ctx, pod.Name))
+	}
 	return err
 }
 
@@ -125,8 +128,11 @@ func (r *Runtime) Revive(ctx context.Context, spec container.Spec) error {
 	if err := checkSpec(spec); err != nil {
 		return err
 	}
-	claim := claimant{secret: spec.Secret}
+	var claim *claimant
 	pod, err := r.api.await(ctx, r.podName(spec.ID), func(pod *core.Pod) (bool, error) {
+		if claim == nil {
+			claim = &claimant{secret: spec.Secret, doomed: guestStatus(pod).ContainerID}
+		}
 		if err := cmp.Or(whyGone(pod), whyStuck(pod), whyBackedOff(pod)); err != nil {
 			return false, err
 		}
@@ -150,6 +156,7 @@ func whyBackedOff(pod *core.Pod) error {
 // claimant asks a pod's guests in turn, until one is unused.
 type claimant struct {
 	secret      string
+	doomed      string    // the one container that may be told to exit; a later one may be another daemon's by now
 	exited      string    // the container that was told to, which the pod's status may still show as running
 	silentSince time.Time // zero unless the last try failed
 }
@@ -160,13 +167,19 @@ func (c *claimant) try(ctx context.Context, pod *core.Pod) (claimed bool, _ erro
 		c.silentSince = time.Time{}
 		return false, nil
 	}
-	began := time.Now()
-	conn, answer, err := knock(ctx, pod, c.secret, tlsdoor.Claim)
+	began, purpose := time.Now(), tlsdoor.Claim
+	if status.ContainerID == c.doomed {
+		purpose = tlsdoor.Restart
+	}
+	conn, answer, err := knock(ctx, pod, c.secret, purpose)
 	if err == nil {
-		if answer == tlsdoor.Exiting {
+		_ = conn.Close()
+		switch answer {
+		case tlsdoor.Taken:
+			return false, errors.New("another daemon has restarted the sandbox, and is using it")
+		case tlsdoor.Exiting:
 			c.exited = status.ContainerID
 		}
-		_ = conn.Close()
 		return answer == tlsdoor.Granted, nil
 	}
 	if c.silentSince = cmp.Or(c.silentSince, began); time.Since(c.silentSince) > reachPatience {

@@ -3,6 +3,7 @@
 package kubernetes
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -61,7 +62,7 @@ func TestPod(t *testing.T) {
 	})
 	t.Run("AdmitsOnlyItsOwnSecret", func(t *testing.T) {
 		client := contract.Attach(t, r, spec)
-		for _, purpose := range []tlsdoor.Purpose{tlsdoor.Attach, tlsdoor.Claim} {
+		for _, purpose := range []tlsdoor.Purpose{tlsdoor.Attach, tlsdoor.Claim, tlsdoor.Restart} {
 			_, _, err := knock(ctx, pod, "another sandbox's", purpose)
 			assert.ErrorContains(t, err, "greet the guest")
 		}
@@ -71,6 +72,20 @@ func TestPod(t *testing.T) {
 		assert.Error(t, err, "it spoke without TLS")
 		_, err = client.RunCommand(ctx, guest.Command{Script: "true"}, nil)
 		assert.NoError(t, err, "a stranger ended the daemon's stream")
+	})
+	t.Run("IsNotEndedByADaemonThatSetOutToRestartAnEarlierContainer", func(t *testing.T) {
+		stale := claimant{secret: spec.Secret, doomed: "an earlier container"}
+		_, err := stale.try(ctx, pod)
+		assert.ErrorContains(t, err, "another daemon")
+		assert.Equal(t, "alive", contract.Run(t, r, spec, "echo alive"))
+	})
+	t.Run("IsOnlyUnavailableBehindANetworkThatRefuses", func(t *testing.T) {
+		rule := []string{"OUTPUT", "--destination", pod.Status.PodIP, "--protocol", "tcp", "--jump", "REJECT"}
+		testbed.InCluster(t, append([]string{"iptables", "--wait", "--insert"}, rule...)...)
+		_, err := attach(ctx, pod, spec.Secret)
+		testbed.InCluster(t, append([]string{"iptables", "--wait", "--delete"}, rule...)...)
+		assert.ErrorIs(t, err, errRefused)
+		assert.ErrorIs(t, err, container.ErrUnavailable)
 	})
 	t.Run("PassesTheLivenessProbeButNotFromWithin", func(t *testing.T) {
 		const ask = `exec 3<>/dev/tcp/%s/%d; printf 'GET / HTTP/1.0\r\n\r\n' >&3; head -c 12 <&3 2>/dev/null; true`
@@ -146,6 +161,23 @@ func TestPodWaitsForANodeThatAnAutoscalerHasPromised(t *testing.T) {
 	testbed.InCluster(t, "kubectl", "label", "node", "node", label+"=yes")
 	defer testbed.InCluster(t, "kubectl", "label", "node", "node", label+"-")
 	assert.NoError(t, <-created)
+}
+
+func TestPodIsHeldBackForALatePolicy(t *testing.T) {
+	t.Parallel()
+	r, spec := newRuntime(t, Options{}), newSpec(t)
+	r.hold.Store(int64(time.Hour))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	created := make(chan error, 1)
+	go func() { created <- r.Create(ctx, spec) }()
+	awaitPod(t, r, spec.ID, func(pod *core.Pod) bool {
+		conn, err := attach(ctx, pod, spec.Secret)
+		return err == nil && conn.Close() == nil
+	})
+	cancel()
+	assert.ErrorIs(t, <-created, context.Canceled)
+	assert.Empty(t, contract.List(t, r))
 }
 
 func TestRuntimeClassThatTheNodeLacksIsNamed(t *testing.T) {

@@ -42,10 +42,11 @@ var (
 // like spec tries to connect to a port of this process, and must fail. A control
 // must succeed: a pod on the same node that differs only in its role label.
 //
-// It returns how long the sandbox still got through after it had started. Errors
+// It returns how long the sandbox still got through after it had started. If it
+// did, [Runtime.Create] from then on holds each pod back for longer than that,
+// since a connection that a cell opened early would outlast the policy. Errors
 // other than [ErrPolicyUnenforced] and [ErrPolicyUnproven] mean that the probe did not run.
 func (r *Runtime) ProbePolicy(ctx context.Context, spec container.Spec) (late time.Duration, err error) {
-	r.removeOldProbes(ctx)
 	// The control comes first, so that the sandbox is tried as early in its life as a cell could.
 	control, err := r.startProbe(ctx, spec, roleControl, "")
 	if err != nil {
@@ -62,9 +63,13 @@ func (r *Runtime) ProbePolicy(ctx context.Context, spec container.Spec) (late ti
 		return 0, fmt.Errorf("start the probe's sandbox: %w", err)
 	}
 	defer sandbox.remove(ctx)
-	return judgePolicy(ctx, target.Addr(),
+	late, err = judgePolicy(ctx, target.Addr(),
 		func() (bool, error) { return sandbox.reaches(ctx, target) },
 		func() (bool, error) { return control.reaches(ctx, target) })
+	if late > 0 {
+		r.hold.Store(int64(late + policyPatience))
+	}
+	return late, err
 }
 
 func judgePolicy(ctx context.Context, target net.Addr, sandbox, control func() (reached bool, _ error)) (late time.Duration, _ error) {
@@ -92,8 +97,8 @@ func judgePolicy(ctx context.Context, target net.Addr, sandbox, control func() (
 	return late, nil
 }
 
-// removeOldProbes cleans up after a daemon that was killed as it probed. The next probe tries again.
-func (r *Runtime) removeOldProbes(ctx context.Context) {
+// RemoveOldProbes cleans up, as far as it can, after a daemon that was killed as it probed.
+func (r *Runtime) RemoveOldProbes(ctx context.Context) {
 	pods, _ := r.api.pods(ctx, r.selector(labelProbe))
 	for _, pod := range pods {
 		if time.Since(pod.CreationTimestamp.Time) > probeLifetime {
@@ -143,7 +148,7 @@ func (r *Runtime) startProbe(ctx context.Context, spec container.Spec, role, nod
 
 func (p *probe) remove(ctx context.Context) {
 	_ = p.guest.Close()
-	_ = p.runtime.undo(ctx, p.pod.Name) // If that fails, a later probe removes it.
+	_ = p.runtime.undo(ctx, p.pod.Name) // If that fails, RemoveOldProbes will.
 }
 
 // Only a failure to connect counts as blocked. Any other shows as neither word.

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	core "k8s.io/api/core/v1"
@@ -48,6 +49,7 @@ type Runtime struct {
 	api         *api
 	opts        Options
 	tolerations []core.Toleration
+	hold        atomic.Int64 // how long a new pod waits for a network policy that applies late
 }
 
 // New returns a runtime for a cluster, which need not be up yet.

@@ -34,7 +34,7 @@ func awaitSpare(t *testing.T, d *harness.Daemon) {
 
 func TestPoolAdoptionAndCleanUp(t *testing.T) {
 	t.Parallel()
-	d := start(t, `profiles: {default: {pool: 1, startup: "warm = True"}}`, "--pool", "1", "--reap-interval", "500ms", "--checkpoint-store", "off")
+	d := start(t, `profiles: {default: {pool: 1, startup: "warm = True"}}`, "--pool", "1", "--reap-interval", "500ms", "--pids", "64", "--checkpoint-store", "off")
 	awaitSpare(t, d)
 	spare := onlyPod(t, d)
 
@@ -46,11 +46,13 @@ func TestPoolAdoptionAndCleanUp(t *testing.T) {
 
 	// The cell runs on without a daemon. The next one adopts its pod, and removes the spare that the last one left.
 	key := harness.JSON{"idempotency_key": "once"}
+	s.OK("import threading, time\nfor _ in range(80): threading.Thread(target=time.sleep, args=[3000], daemon=True).start()") // over --pids, which a pod may be
 	const cell = "import os, time\nopen('/tmp/gate', 'w').close()\nwhile os.path.exists('/tmp/gate'): time.sleep(0.05)\nx += 1"
 	call := s.BeginRun(cell, key, noTimeout)
 	s.AwaitFile("/tmp/gate")
 	d.Kill(t)
 	require.Error(t, call.Err())
+	namespace.Kubectl(t, "exec", spare, "--container", "guest", "--", "sleep", "1") // The guest looks at its pids ten times a second.
 	d.Config, d.Flags = "", append(d.Flags, "--pool", "0")
 	d.Resume(t)
 	s.Do(http.MethodDelete, s.FilePath("/tmp/gate"), nil).Want(http.StatusNoContent)
@@ -72,7 +74,8 @@ func TestFilesSurviveTheContainer(t *testing.T) {
 		"the guest would be killed before its kernel")
 
 	doomGuest(t, pod)
-	reply := s.Run(`b"z" * 2**30`, noTimeout)
+	// With part of the memory in files, the kernel's share cannot outweigh the guest's score.
+	reply := s.Run(`open("/tmp/a", "wb").write(bytes(60 << 20)); open("/dev/shm/a", "wb").write(bytes(30 << 20)); b"z" * 2**30`, noTimeout)
 	assert.Equal(t, []string{"crashed", "lost", "The kernel ran out of memory and was killed (the memory limit is 256 MiB)."},
 		[]string{reply.Status, reply.State, reply.Error.Value})
 	assert.Contains(t, reply.Text, "Variables and imports were lost; files were kept.")

@@ -18,6 +18,8 @@ type sandboxRuntime interface {
 	prepare(ctx context.Context, profiles map[string]*session.Profile) error
 	// capacity is the default of max-sessions.
 	capacity(ctx context.Context) int
+	// maxBoots returns [session.Config.MaxBoots].
+	maxBoots() int
 }
 
 func newRuntime(options *Options) (sandboxRuntime, error) {

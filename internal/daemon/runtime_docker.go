@@ -101,3 +101,5 @@ func (r *dockerRuntime) capacity(ctx context.Context) int {
 	}
 	return max(1, int(engine.Memory/typicalSandboxMemory))
 }
+
+func (*dockerRuntime) maxBoots() int { return 0 }

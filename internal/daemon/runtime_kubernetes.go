@@ -19,7 +19,9 @@ import (
 const (
 	// kubernetesMaxSessions is about a node's worth of pods. The scheduler and quotas know the real limit.
 	kubernetesMaxSessions = 100
-	probeTimeout          = 3 * time.Minute // covers the image's pull
+	// kubernetesMaxBoots does not depend on the daemon's cores, since pods start on other nodes.
+	kubernetesMaxBoots = 32
+	probeTimeout       = 3 * time.Minute // covers the image's pull
 )
 
 // kubernetesRuntime makes no sandbox until it has seen the network policy at work.
@@ -48,6 +50,8 @@ func (*kubernetesRuntime) imageOf(_ *config.Config, profile config.Profile) (fun
 }
 
 func (*kubernetesRuntime) capacity(context.Context) int { return kubernetesMaxSessions }
+
+func (*kubernetesRuntime) maxBoots() int { return kubernetesMaxBoots }
 
 // prepare lets the daemon start if the probe cannot run. The cluster may be full
 // of sessions, which only a running daemon would serve or expire.
@@ -80,7 +84,7 @@ func (r *kubernetesRuntime) probe(ctx context.Context, spec container.Spec) erro
 	case err != nil:
 		return fmt.Errorf("check the network policy: %w", err)
 	case late > 0:
-		r.log.Warn("the network policy applies late, so a new sandbox can reach the network for a moment", "after", late.Round(time.Millisecond))
+		r.log.Warn("the network policy applies late, so each new sandbox is held back for some seconds", "after", late.Round(time.Millisecond))
 	default:
 		r.log.Info("the network policy is enforced")
 	}
@@ -95,4 +99,10 @@ func (r *kubernetesRuntime) Create(ctx context.Context, spec container.Spec) err
 		}
 	}
 	return r.Runtime.Create(ctx, spec)
+}
+
+// List is called at every round of the reaper, which knows nothing of probes.
+func (r *kubernetesRuntime) List(ctx context.Context) ([]container.Info, error) {
+	r.RemoveOldProbes(ctx)
+	return r.Runtime.List(ctx)
 }

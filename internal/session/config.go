@@ -52,6 +52,7 @@ type Config struct {
 
 	OutputLimits format.Limits
 	MaxSessions  int // live sandboxes on this replica
+	MaxBoots     int // sandboxes that start at once for callers; 0 is two for each core
 	MaxQueue     int // waiting calls in one session
 	QueueTimeout time.Duration
 	MaxTimeout   time.Duration

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func NewManager(config Config) *Manager {
 	m := &Manager{
 		config:   config,
 		events:   newEventLog(),
-		boots:    make(lock, 2*runtime.GOMAXPROCS(0)),
+		boots:    make(lock, cmp.Or(config.MaxBoots, 2*runtime.GOMAXPROCS(0))),
 		saves:    make(lock, max(1, runtime.GOMAXPROCS(0)/2)),
 		sessions: map[store.Key]*session{},
 		occupied: map[*session]struct{}{},

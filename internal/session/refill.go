@@ -14,6 +14,12 @@ const (
 	maxRefillWait = 30 * time.Second
 )
 
+// setback keeps a profile whose spares fail from holding up the others.
+type setback struct {
+	delay time.Duration
+	until time.Time
+}
+
 // fillForever boots one spare at a time, and none while a caller waits for a
 // boot. It holds back for a while if there is a running cell for every core.
 func (p *pool) fillForever() {
@@ -21,13 +27,15 @@ func (p *pool) fillForever() {
 	check := time.NewTicker(m.config.ReapInterval)
 	defer check.Stop()
 	var yielded time.Duration
+	setbacks := map[string]setback{}
 	for wait := time.Duration(0); pause(m.ctx, wait); {
 		p.discard(func(s *spare) bool { return s.profile != m.profile(s.profile.Name) || !s.usable() })
-		profile := p.neediest()
+		profile, retry := p.neediest(setbacks)
 		switch {
 		case profile == nil:
 			select {
 			case <-p.wakeUp:
+			case <-retry:
 			case <-check.C:
 				p.discardOutdated()
 			case <-m.ctx.Done():
@@ -38,12 +46,13 @@ func (p *pool) fillForever() {
 		case yielded < maxYield && m.runningCells() >= runtime.GOMAXPROCS(0):
 			wait, yielded = refillDelay, yielded+refillDelay
 		default:
-			yielded = 0
+			yielded, wait = 0, 0
 			err := p.add(profile)
 			if err == nil {
-				wait = 0
+				delete(setbacks, profile.Name)
 			} else if m.ctx.Err() == nil {
-				wait = min(max(2*wait, time.Second), maxRefillWait)
+				delay := min(max(2*setbacks[profile.Name].delay, time.Second), maxRefillWait)
+				setbacks[profile.Name] = setback{delay, time.Now().Add(delay)}
 				m.config.Log.Warn("could not fill the pool", "profile", profile.Name, "err", err.Error()) // whole, since a spare has seen nothing of a user's
 			}
 		}
@@ -51,21 +60,25 @@ func (p *pool) fillForever() {
 }
 
 // neediest returns the profile that has the fewest of the spares it should have, if there is room for one.
-func (p *pool) neediest() *Profile {
+// If it passed one over for a setback, retry says when to ask again.
+func (p *pool) neediest(setbacks map[string]setback) (neediest *Profile, retry <-chan time.Time) {
 	m := p.manager
 	room := m.config.MaxSessions - m.occupancy()
 	ready := p.readyByProfile()
-	var neediest *Profile
 	for name, profile := range *m.profiles.Load() {
 		room -= ready[name]
-		if ready[name] < profile.Pool && (neediest == nil || ready[name] < ready[neediest.Name]) {
+		switch {
+		case ready[name] >= profile.Pool:
+		case time.Now().Before(setbacks[name].until):
+			retry = time.After(time.Second)
+		case neediest == nil || ready[name] < ready[neediest.Name]:
 			neediest = profile
 		}
 	}
 	if room <= 0 {
-		return nil
+		return nil, nil
 	}
-	return neediest
+	return neediest, retry
 }
 
 func (p *pool) readyByProfile() map[string]int {

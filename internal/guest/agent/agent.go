@@ -36,6 +36,7 @@ var volumes = []string{workspace, home, "/large_tool_results", "/conversation_hi
 type agent struct {
 	secretDigest string
 	pidLimit     int
+	relayed      bool // daemons come through relays, which need pids
 	python, bash string
 
 	children *children
@@ -80,6 +81,7 @@ func Serve(args []string) error {
 	a := &agent{
 		secretDigest: *digest,
 		pidLimit:     *pidLimit,
+		relayed:      *keysFD == 0,
 		python:       findProgram("python3"),
 		bash:         findProgram("bash"),
 		children:     newChildren(),

@@ -38,7 +38,7 @@ func (a *agent) monitor() {
 		a.mu.Unlock()
 		if session != nil {
 			session.relay.resume()
-		} else if !a.makeRoom(relayPIDs) && a.lacking(leastRelayPIDs) > 0 {
+		} else if a.relayed && !a.makeRoom(relayPIDs) && a.lacking(leastRelayPIDs) > 0 {
 			a.killLargestKernel()
 		}
 		select {

@@ -106,8 +106,10 @@ func (d *netDoor) serve(raw net.Conn) {
 func (d *netDoor) answer(purpose tlsdoor.Purpose) tlsdoor.Answer {
 	switch {
 	case purpose == tlsdoor.Claim && d.used.Load():
+		return tlsdoor.Taken
+	case purpose == tlsdoor.Restart && d.used.Load():
 		return tlsdoor.Exiting
-	case purpose == tlsdoor.Claim:
+	case purpose == tlsdoor.Claim, purpose == tlsdoor.Restart:
 		d.claimed.Store(true)
 	case !d.claimed.Load():
 		return tlsdoor.Unclaimed

@@ -15,11 +15,12 @@ func TestDoorGrantsNoStreamUntilClaimedAndNoClaimOnceUsed(t *testing.T) {
 	var d netDoor
 	assert.Equal(t, tlsdoor.Unclaimed, d.answer(tlsdoor.Attach))
 	assert.Equal(t, tlsdoor.Granted, d.answer(tlsdoor.Claim))
-	assert.Equal(t, tlsdoor.Granted, d.answer(tlsdoor.Claim), "the first answer may have been lost")
+	assert.Equal(t, tlsdoor.Granted, d.answer(tlsdoor.Restart), "the first answer may have been lost")
 	assert.Equal(t, tlsdoor.Granted, d.answer(tlsdoor.Attach))
 	d.used.Store(true)
 	assert.Equal(t, tlsdoor.Granted, d.answer(tlsdoor.Attach))
-	assert.Equal(t, tlsdoor.Exiting, d.answer(tlsdoor.Claim))
+	assert.Equal(t, tlsdoor.Taken, d.answer(tlsdoor.Claim))
+	assert.Equal(t, tlsdoor.Exiting, d.answer(tlsdoor.Restart))
 }
 
 type caller struct{ closed bool }

@@ -37,8 +37,10 @@ type Purpose string
 const (
 	// Attach asks for a stream.
 	Attach Purpose = "kernelbox-attach"
-	// Claim asks for a guest that no daemon has used. One that has been used exits.
+	// Claim asks for a guest that no daemon has used.
 	Claim Purpose = "kernelbox-claim"
+	// Restart is Claim, except that a guest that has been used exits.
+	Restart Purpose = "kernelbox-restart"
 )
 
 // Answer is the byte that the guest sends after the handshake.
@@ -49,7 +51,9 @@ const (
 	Granted Answer = 'Y'
 	// Unclaimed refuses Attach: the container has started since the last Claim.
 	Unclaimed Answer = 'U'
-	// Exiting refuses Claim. The next guest will grant it.
+	// Taken refuses Claim.
+	Taken Answer = 'T'
+	// Exiting refuses Restart. The next guest will grant a Claim.
 	Exiting Answer = 'X'
 )
 
@@ -107,7 +111,7 @@ func ServerConfig(keys string) (*tls.Config, error) {
 		return nil, err
 	}
 	name := []byte(serverName(public(own)))
-	config.NextProtos = []string{string(Attach), string(Claim)}
+	config.NextProtos = []string{string(Attach), string(Claim), string(Restart)}
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if subtle.ConstantTimeCompare([]byte(hello.ServerName), name) != 1 {
 			return nil, errStranger

@@ -47,7 +47,7 @@ func guestConfig(t *testing.T, secret string) *tls.Config {
 }
 
 func TestTheSecretOpensTheDoor(t *testing.T) {
-	for _, purpose := range []Purpose{Attach, Claim} {
+	for _, purpose := range []Purpose{Attach, Claim, Restart} {
 		raw, handshake := door(t, guestConfig(t, secret))
 		ctx, cancel := context.WithCancel(t.Context())
 		conn, answer, err := Knock(ctx, raw, secret, purpose)
