@@ -20,8 +20,9 @@ import (
 const (
 	connectTimeout   = 3 * time.Second
 	handshakeTimeout = 8 * time.Second
-	// statusLag is how long a pod's status may take to show that its container has died.
-	statusLag = 30 * time.Second
+	// StatusLag is how long a pod's status may take to show that its container has died.
+	// [Runtime.Dial] waits up to that long to learn the cause.
+	StatusLag = 30 * time.Second
 )
 
 // errNoRoute is silence from the pod's address, where even a dead guest would get a refusal.
@@ -50,7 +51,7 @@ func (r *Runtime) Dial(ctx context.Context, id, secret string) (io.ReadWriteClos
 		}
 		// These may be the first sign of a death that the status will explain.
 		unexplained := errors.Is(failure, errUnexplained) || errors.Is(failure, errRefused)
-		if unexplained && time.Since(began) < statusLag {
+		if unexplained && time.Since(began) < StatusLag {
 			return false, nil
 		}
 		return false, failure

@@ -97,11 +97,19 @@ func (r *Runtime) whyUnplaced(ctx context.Context, pod *core.Pod, waited time.Du
 			return fmt.Errorf("the pod cannot be scheduled: %s", explain("", scheduled.Message))
 		}
 	case pod.Spec.NodeName != "" && pod.Status.PodIP == "" && waited > setUpPatience:
-		for _, event := range r.api.events(ctx, pod) {
-			if event.Type == core.EventTypeWarning && event.Count > 1 && event.Source.Component == "kubelet" {
-				return fmt.Errorf("the node cannot set the pod up: %s", explain(event.Reason, event.Message))
-			}
-		}
+		return whyNotSetUp(r.api.events(ctx, pod))
+	}
+	return nil
+}
+
+// whyNotSetUp goes by the kubelet's latest word. A pod shows no address during a long pull either.
+func whyNotSetUp(latestFirst []core.Event) error {
+	i := slices.IndexFunc(latestFirst, func(e core.Event) bool { return e.Source.Component == "kubelet" })
+	if i < 0 {
+		return nil
+	}
+	if latest := latestFirst[i]; latest.Count > 1 && slices.Contains([]string{"FailedCreatePodSandBox", "FailedMount", "NetworkNotReady"}, latest.Reason) {
+		return fmt.Errorf("the node cannot set the pod up: %s", explain(latest.Reason, latest.Message))
 	}
 	return nil
 }

@@ -58,3 +58,14 @@ func TestLostNodeIsToldFromADeadContainer(t *testing.T) {
 	assert.ErrorIs(t, whyNodeLost(unready(core.ConditionTrue)), container.ErrGone)
 	assert.NoError(t, whyNodeLost(unready(core.ConditionFalse)))
 }
+
+func TestOnlyASetUpThatStillFailsEndsTheWait(t *testing.T) {
+	said := func(reason string, count int32) core.Event {
+		return core.Event{Reason: reason, Count: count, Source: core.EventSource{Component: "kubelet"}}
+	}
+	failing := said("FailedCreatePodSandBox", 2)
+	assert.ErrorContains(t, whyNotSetUp([]core.Event{{Reason: "Scheduled"}, failing}), failing.Reason)
+	for _, events := range [][]core.Event{nil, {said(failing.Reason, 1)}, {said("Pulling", 1), failing}, {said("FailedToRetrieveImagePullSecret", 2)}} {
+		assert.NoError(t, whyNotSetUp(events))
+	}
+}

@@ -102,6 +102,7 @@ func New(ctx context.Context, options Options) (_ *Daemon, err error) {
 		OutputLimits: format.Limits{Stream: int(cfg.MaxStreamBytes), Displays: int(cfg.MaxDisplayBytes)},
 		MaxSessions:  d.maxSessions(ctx, cfg),
 		MaxBoots:     d.runtime.maxBoots(),
+		DialPatience: d.runtime.dialPatience(),
 		MaxQueue:     cfg.MaxQueue,
 		QueueTimeout: cfg.QueueTimeout,
 		MaxTimeout:   cfg.MaxTimeout,

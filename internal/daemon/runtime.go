@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/kernelboxd/kernelboxd/internal/config"
 	"github.com/kernelboxd/kernelboxd/internal/session"
@@ -20,6 +21,8 @@ type sandboxRuntime interface {
 	capacity(ctx context.Context) int
 	// maxBoots returns [session.Config.MaxBoots].
 	maxBoots() int
+	// dialPatience returns [session.Config.DialPatience].
+	dialPatience() time.Duration
 }
 
 func newRuntime(options *Options) (sandboxRuntime, error) {

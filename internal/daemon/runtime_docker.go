@@ -103,3 +103,5 @@ func (r *dockerRuntime) capacity(ctx context.Context) int {
 }
 
 func (*dockerRuntime) maxBoots() int { return 0 }
+
+func (*dockerRuntime) dialPatience() time.Duration { return 0 }

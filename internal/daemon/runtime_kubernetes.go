@@ -53,6 +53,8 @@ func (*kubernetesRuntime) capacity(context.Context) int { return kubernetesMaxSe
 
 func (*kubernetesRuntime) maxBoots() int { return kubernetesMaxBoots }
 
+func (*kubernetesRuntime) dialPatience() time.Duration { return kubernetes.StatusLag }
+
 // prepare lets the daemon start if the probe cannot run. The cluster may be full
 // of sessions, which only a running daemon would serve or expire.
 func (r *kubernetesRuntime) prepare(ctx context.Context, profiles map[string]*session.Profile) error {

@@ -51,9 +51,10 @@ type Config struct {
 	MaxCheckpointBytes int64
 
 	OutputLimits format.Limits
-	MaxSessions  int // live sandboxes on this replica
-	MaxBoots     int // sandboxes that start at once for callers; 0 is two for each core
-	MaxQueue     int // waiting calls in one session
+	MaxSessions  int           // live sandboxes on this replica
+	MaxBoots     int           // sandboxes that start at once for callers; 0 is two for each core
+	MaxQueue     int           // waiting calls in one session
+	DialPatience time.Duration // how long a dial may wait for the runtime to learn that a sandbox has died
 	QueueTimeout time.Duration
 	MaxTimeout   time.Duration
 	IdleTTL      time.Duration // unless the session sets its own

@@ -101,7 +101,7 @@ func (m *Manager) boot(ctx context.Context, plan *store.Sandbox, profile *Profil
 }
 
 func (m *Manager) dial(ctx context.Context, plan *store.Sandbox, profile string, epoch int64) (*sandbox, error) {
-	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
+	ctx, cancel := context.WithTimeout(ctx, attachTimeout+m.config.DialPatience)
 	defer cancel()
 	stream, err := m.config.Runtime.Dial(ctx, plan.ID, plan.Secret)
 	if err != nil {
