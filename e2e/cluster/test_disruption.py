@@ -5,6 +5,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 from harness import held_cell, wait_started
 from harness import release as release_cell
 from kube import create, eventually, get, is_ready, kubectl
@@ -99,25 +100,36 @@ def test_the_budget_lets_one_replica_be_evicted_and_not_both(release, client):
         release.await_rollout()
 
 
-def test_without_redis_replicas_are_unready_and_not_restarted(release, redis, client):
+def probe_counts(pods, kind, result):
+    """How often the kubelet has had that result from each pod."""
+    lines = kubectl("get", "--raw", "/api/v1/nodes/node/proxy/metrics/probes").splitlines()
+    lines = [line for line in lines if f'probe_type="{kind}",result="{result}"' in line]
+    return [sum(int(x.split()[-1]) for x in lines if f'pod="{pod}"' in x) for pod in sorted(pods)]
+
+
+def test_without_redis_replicas_serve_on_and_a_new_one_waits(release, redis, daemon, client):
     client.execute("one", "unsavable = (n for n in ['from memory'])")
+    old = names(release.daemons())
+    failures = probe_counts(old, "Readiness", "failed")
+    scale = [release.here, "scale", "deployment", release.name, "--replicas"]
     redis.kill()
     try:
-        eventually(lambda: not any(map(is_ready, release.daemons())))
+        passes = max(probe_counts(old, "Readiness", "successful"))
+        kubectl(*scale, "3")
+        new = eventually(lambda: names(release.daemons()) - old)
+        eventually(lambda: "statuscode: 503" in kubectl(release.here, "describe", "pod", *new))
+        eventually(lambda: min(probe_counts(old, "Readiness", "successful")) > passes + 1)
+        assert probe_counts(old, "Readiness", "failed") == failures
+        assert names(filter(is_ready, release.daemons())) == old
+        assert httpx.get(f"{daemon.url}/readyz", timeout=60).status_code == 503
     finally:
+        kubectl(*scale, "2")
         redis.start()
     release.await_rollout()
-    assert [p["status"]["containerStatuses"][0]["restartCount"] for p in release.daemons()] == [
-        0,
-        0,
-    ]
     assert client.execute("one", "next(unsavable)").result == "'from memory'"
 
-    def liveness_results():
-        lines = kubectl("get", "--raw", "/api/v1/nodes/node/proxy/metrics/probes").splitlines()
-        pods = names(release.daemons())
-        ours = [x for x in lines if "Liveness" in x and any(f'pod="{p}"' in x for p in pods)]
-        return sorted(x.split('result="')[1].split('"')[0] for x in ours if 'result="' in x)
 
-    eventually(lambda: len(liveness_results()) >= 2)
-    assert liveness_results() == ["successful"] * 2
+def test_liveness_probes_pass(release):
+    pods = names(release.daemons())
+    eventually(lambda: all(probe_counts(pods, "Liveness", "successful")))
+    assert probe_counts(pods, "Liveness", "failed") == [0, 0]

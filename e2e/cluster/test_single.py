@@ -46,7 +46,7 @@ def last_words(release):
 
 def test_it_serves_only_once_told_that_no_policy_is_enforced(single, tmp_path):
     trust = add_certificate(single, tmp_path)
-    values = {"tls": {"secret": "tls"}, "settings": {"pool": 0}}
+    values = {"tls": {"secret": "tls", "caKey": "tls.crt"}, "settings": {"pool": 0}}
     single.apply(values)
     assert "sandboxes can reach the network" in eventually(lambda: last_words(single))
 

@@ -80,6 +80,17 @@ def test_state_with_no_other_place_gets_a_volume_and_one_daemon(render, values, 
     assert (objects["Deployment", "box"]["spec"]["strategy"]["type"] == "Recreate") == has_volume
 
 
+def test_the_policy_that_confines_sandboxes_outlives_the_release(render):
+    policy = render({"sandboxes": {"createNamespace": False}})["NetworkPolicy", "box"]
+    assert policy["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+
+
+def test_a_private_authority_becomes_the_bundle(render):
+    objects = render({"tls": {"secret": "tls", "caKey": "ca.crt"}})
+    config = yaml.safe_load(objects["ConfigMap", "box"]["data"]["kernelboxd.yaml"])
+    assert config["ca-bundle"] == "/etc/kernelboxd/tls/ca.crt"
+
+
 def test_a_changed_setting_replaces_the_pods(render):
     before, after = (render({"settings": {"pool": n}})["Deployment", "box"] for n in (1, 2))
     assert before["spec"]["template"] != after["spec"]["template"]

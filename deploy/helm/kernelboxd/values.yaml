@@ -30,6 +30,8 @@ dataVolume:
 
 tls:
   secret: "" # of type kubernetes.io/tls
+  # Its entry with a private authority, such as ca.crt. Replicas need it to trust each other during a renewal.
+  caKey: ""
 
 sandboxes:
   # Required. The default profile's image, from `kernelboxd image build`.

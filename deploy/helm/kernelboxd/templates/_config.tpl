@@ -15,6 +15,7 @@
 {{- if .Values.tls.secret }}
   {{- $_ := set $config "tls-cert" "/etc/kernelboxd/tls/tls.crt" }}
   {{- $_ := set $config "tls-key" "/etc/kernelboxd/tls/tls.key" }}
+  {{- if .Values.tls.caKey }}{{ $_ := set $config "ca-bundle" "/etc/kernelboxd/tls/ca.crt" }}{{ end }}
 {{- end }}
 {{- $tenants := dict }}
 {{- range $name, $tenant := .Values.tenants }}

@@ -82,8 +82,9 @@ spec:
             - { name: policy-check, containerPort: 7481 }
           # Before it answers, the daemon checks the NetworkPolicy, for which a node may have to pull the sandbox image.
           startupProbe:
-            httpGet: { path: /healthz, port: api, scheme: {{ upper $scheme }} }
+            httpGet: { path: /readyz, port: api, scheme: {{ upper $scheme }} }
             periodSeconds: 1
+            timeoutSeconds: 10
             failureThreshold: 600
           livenessProbe:
             httpGet: { path: /healthz, port: api, scheme: {{ upper $scheme }} }
@@ -91,8 +92,9 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
             terminationGracePeriodSeconds: 5 # a daemon that hangs will not drain
+          # Not /readyz: an outage of Redis would empty the Service, though live sessions can go on.
           readinessProbe:
-            httpGet: { path: /readyz, port: api, scheme: {{ upper $scheme }} }
+            httpGet: { path: /healthz, port: api, scheme: {{ upper $scheme }} }
             periodSeconds: 2
             timeoutSeconds: 10
             failureThreshold: 5
@@ -121,7 +123,12 @@ spec:
               {{- with .Values.tls.secret }}
               - secret:
                   name: {{ quote . }}
-                  items: [{ key: tls.crt, path: tls/tls.crt }, { key: tls.key, path: tls/tls.key }]
+                  items:
+                    - { key: tls.crt, path: tls/tls.crt }
+                    - { key: tls.key, path: tls/tls.key }
+                    {{- with $.Values.tls.caKey }}
+                    - { key: {{ quote . }}, path: tls/ca.crt }
+                    {{- end }}
               {{- end }}
               {{- range $name, $tenant := .Values.tenants }}
               - secret:

@@ -3,7 +3,7 @@ kind: PodDisruptionBudget
 metadata: {{- include "kernelboxd.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
-  # An outage of Redis leaves every replica unready, and must not hold up a node's drain.
+  # A replica that cannot start must not hold up a node's drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "kernelboxd.selector" . | nindent 6 }}

@@ -8,7 +8,10 @@
 # The daemon may call a sandbox. Nothing else may, and a sandbox may call nothing, not even DNS.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {{- include "kernelboxd.sandboxMetadata" . | nindent 2 }}
+metadata:
+  {{- include "kernelboxd.sandboxMetadata" . | nindent 2 }}
+  annotations:
+    helm.sh/resource-policy: keep # sandboxes can outlive the release
 spec:
   podSelector:
     matchLabels: { kernelboxd.deployment: {{ .Release.Name | quote }} }
