@@ -5,6 +5,7 @@ services:
     hostname: !reset null
     networks: !reset []
     ports: !reset []
+    healthcheck: { interval: 1s }
   redis:
     network_mode: none
     networks: !reset []
