@@ -10,9 +10,9 @@ WEB := internal/api/web
 TS := clients/typescript
 NODE_LINTED := $(WEB) $(TS)
 PEERS := $(CURDIR)/.cache/peers/bin
-IN_CLUSTER := $(WITH_ENV) $(CURDIR)/scripts/cluster.sh exec
 BIOME := $(CURDIR)/$(WEB)/node_modules/.bin/biome
 WITH_ENV := $(CURDIR)/scripts/with-env.sh
+IN_CLUSTER := $(WITH_ENV) $(CURDIR)/scripts/cluster.sh exec
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 
@@ -24,7 +24,6 @@ npm_run = @set -e; for dir in $(NODE_LINTED); do \
 	scripts/ensure-node-modules.sh $$dir; echo "npm run $(1) in $$dir"; (cd $$dir && npm run --silent $(1)); \
 done
 
-.NOTPARALLEL:
 .PHONY: help build guest engine venv image daemon-image setup run test test-go test-python test-typescript test-cluster lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
 
 help: ## List these targets
@@ -53,7 +52,9 @@ setup: image ## Provide the engine, the binaries and the sandbox image
 run: setup ## Set up, then serve; ARGS='--listen :9000' passes flags
 	@exec $(WITH_ENV) $(BIN)/kernelboxd serve $(ARGS)
 
-test: test-go test-python test-typescript test-cluster ## Set up, then run every test
+# Go's tests keep the cores busy. The rest mostly wait, so they run side by side.
+test: test-go ## Set up, then run every test
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync test-python test-cluster test-typescript
 
 test-go: setup venv
 	@scripts/ensure-redis.sh
