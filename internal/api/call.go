@@ -60,9 +60,6 @@ func (c *call) note(change func()) {
 // RequestID returns the id to put in a log line about the request.
 func RequestID(r *http.Request) string { return callOf(r).id }
 
-// FromPeer reports whether another replica has proved that it sent the request.
-func FromPeer(r *http.Request) bool { return callOf(r).fromPeer }
-
 func requestID(offered string) string {
 	strange := func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("-_.:/+=", r)

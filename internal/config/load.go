@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/spf13/pflag"
 )
@@ -29,8 +30,8 @@ func Load(flags *pflag.FlagSet) (*Config, error) {
 	if err := c.fitTimeout(given); err != nil {
 		return nil, err
 	}
-	if (c.TLSCert == "") != (c.TLSKey == "") {
-		return nil, errors.New("tls-cert and tls-key must be given together")
+	if err := c.checkCombinations(); err != nil {
+		return nil, err
 	}
 	if c.DataDir == "" {
 		if c.DataDir, err = defaultDataDir(); err != nil {
@@ -44,6 +45,18 @@ func Load(flags *pflag.FlagSet) (*Config, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+func (c *Config) checkCombinations() error {
+	switch {
+	case (c.TLSCert == "") != (c.TLSKey == ""):
+		return errors.New("tls-cert and tls-key must be given together")
+	case c.TLSCert != "" && strings.HasPrefix(strings.ToLower(c.AdvertiseURL), "http:"):
+		return errors.New("advertise-url must start with https:// when tls-cert is given, or replicas would send keys in the clear")
+	case c.Runtime == RuntimeKubernetes && (c.VolumeDriver != "" || len(c.VolumeOptions) > 0):
+		return errors.New("volume-driver and volume-option are for Docker, and cannot be given with runtime kubernetes")
+	}
+	return nil
 }
 
 // strongest returns the text that the last of the layers to have one gives a setting.

@@ -103,7 +103,7 @@ var generalSettings = []setting[Config]{
 		func(c *Config) target { return one(&c.ReapInterval, duration(100*time.Millisecond)) },
 	},
 	{
-		declaration{name: "max-sessions", def: "0", usage: "the `number` of live sandboxes allowed; 0 derives it from the machine's memory"},
+		declaration{name: "max-sessions", def: "0", usage: "the `number` of live sandboxes allowed; 0 derives it from the engine's memory, and is 100 on Kubernetes"},
 		func(c *Config) target { return one(&c.MaxSessions, integer(0)) },
 	},
 	{
@@ -159,7 +159,7 @@ var generalSettings = []setting[Config]{
 		func(c *Config) target { return one(&c.BuildNetwork, optional(word)) },
 	},
 	{
-		declaration{name: "ca-bundle", path: true, usage: "a PEM `file` of further certificate authorities, trusted in builds and sandboxes"},
+		declaration{name: "ca-bundle", path: true, usage: "a PEM `file` of further certificate authorities, trusted in builds and sandboxes, and for Redis, replicas and the upstream proxy"},
 		func(c *Config) target { return one(&c.CABundle, optional(absolutePath)) },
 	},
 	{
@@ -222,7 +222,7 @@ var profileSettings = []setting[Profile]{
 		func(p *Profile) target { return one(&p.Limits.Disk, size(minDisk)) },
 	},
 	{
-		declaration{name: "isolation", usage: "the OCI `runtime` of sandboxes, such as runsc (default: the engine's)"},
+		declaration{name: "isolation", usage: "the OCI `runtime` of sandboxes, such as runsc, or their RuntimeClass on Kubernetes (default: the engine's)"},
 		func(p *Profile) target { return one(&p.Isolation, optional(word)) },
 	},
 	{
