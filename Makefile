@@ -15,16 +15,22 @@ WITH_ENV := $(CURDIR)/scripts/with-env.sh
 IN_CLUSTER := $(WITH_ENV) $(CURDIR)/scripts/cluster.sh exec
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
+SIDE_BY_SIDE := --no-print-directory --jobs 3 --output-sync
+# The race detector multiplies these packages' time, so they get it only with RACE=all. e2e/faults, which always has it,
+# runs the whole daemon. Without it, tests reuse the packages that the build compiled.
+UNRACED := /(e2e|format|images|internal/checkpoint)$$
+GO_TEST := $(if $(filter all,$(RACE)),go test -race,env CGO_ENABLED=0 go test -trimpath) -count=1 -p 2 -timeout 30m
 
 # Python tests and source are found, not listed, so that none is forgotten.
 find = $(shell find * \( -name node_modules -o -name '.?*' -o -name dist -o -name build \) -prune -o $(1) -print)
 PYTHON_TESTS ?= $(filter-out e2e/cluster,$(sort $(patsubst %/tests,%,$(patsubst %/,%,$(dir $(call find,-name 'test_*.py'))))))
+PYTEST_TARGETS := $(addprefix pytest/,$(PYTHON_TESTS))
 python_source = $(shell find $(1) -name '.?*' -prune -o -name tests -prune -o -name '*.py' ! -name 'test_*' ! -name conftest.py -print)
 npm_run = @set -e; for dir in $(NODE_LINTED); do \
 	scripts/ensure-node-modules.sh $$dir; echo "npm run $(1) in $$dir"; (cd $$dir && npm run --silent $(1)); \
 done
 
-.PHONY: help build guest engine venv image daemon-image setup run test test-go test-python test-typescript test-cluster lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
+.PHONY: help build guest engine venv image daemon-image setup servers run test test-go test-python $(PYTEST_TARGETS) test-typescript test-cluster lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -52,30 +58,31 @@ setup: image ## Provide the engine, the binaries and the sandbox image
 run: setup ## Set up, then serve; ARGS='--listen :9000' passes flags
 	@exec $(WITH_ENV) $(BIN)/kernelboxd serve $(ARGS)
 
-# Go's tests keep the cores busy. The rest mostly wait, so they run side by side.
-test: test-go ## Set up, then run every test
-	@$(MAKE) --no-print-directory --jobs 2 --output-sync test-python test-cluster test-typescript
+# Many tests mostly wait, so the suites run side by side, the longest first.
+test: ## Set up, then run every test; RACE=all puts every Go test under the race detector
+	@$(MAKE) $(SIDE_BY_SIDE) setup venv servers
+	@$(MAKE) $(SIDE_BY_SIDE) test-go test-cluster test-python test-typescript
 
-test-go: setup venv
+servers:
 	@scripts/ensure-redis.sh
 	@scripts/ensure-s3.sh
-	$(WITH_ENV) go test -race -count=1 -p 2 -timeout 30m ./...
 
-test-python: setup venv
-	@scripts/ensure-redis.sh
-	@set -e; for dir in $(PYTHON_TESTS); do \
-		echo "pytest $$dir"; (cd $$dir && PATH="$(VENV):$$PATH" $(WITH_ENV) python -m pytest -q --timeout 600); \
-	done
+test-go: setup venv servers
+	$(WITH_ENV) $(GO_TEST) $$(go list ./... | grep -E '$(UNRACED)')
+	$(WITH_ENV) go test -race -count=1 -p 2 -timeout 30m $$(go list ./... | grep -vE '$(UNRACED)')
+
+test-python: $(PYTEST_TARGETS)
+
+$(PYTEST_TARGETS): pytest/%: setup venv servers
+	cd $* && PATH="$(VENV):$$PATH" $(WITH_ENV) python -m pytest -q --timeout 600
 
 test-typescript: setup
 	@scripts/ensure-node-modules.sh $(TS)
 	cd $(TS) && $(WITH_ENV) npm test
 
-test-cluster: setup venv ## Start a one-node Kubernetes cluster and test on it; needs root on Linux
-	@scripts/ensure-redis.sh
-	@scripts/ensure-s3.sh
+test-cluster: setup venv servers ## Start a one-node Kubernetes cluster and test on it; needs root on Linux
 	set -e; trap '$(CURDIR)/scripts/cluster.sh down' EXIT; scripts/cluster.sh up; \
-	$(IN_CLUSTER) go test -race -count=1 -tags cluster ./container/kubernetes ./e2e/cluster; \
+	$(IN_CLUSTER) $(GO_TEST) -tags cluster ./container/kubernetes ./e2e/cluster; \
 	cd e2e/cluster; PATH="$(VENV):$$PATH" $(IN_CLUSTER) python -m pytest -q --timeout 600
 
 lint: lint-go lint-python lint-node lint-shell ## Check all Go, Python, TypeScript, JavaScript and shell
