@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"time"
 
@@ -70,17 +69,6 @@ func (b *sandbox) idleContext(ctx context.Context, id string, env map[string]str
 		return process, err
 	}
 	return b.guest.EnsureKernel(ctx, id, env)
-}
-
-func (b *sandbox) connectContext(ctx context.Context, id string, process guest.Kernel) (*kernel.Kernel, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errStuck)
-	defer cancel()
-	return kernel.Connect(ctx, kernel.Config{
-		Key: []byte(process.Key),
-		Dial: func(ctx context.Context, channel jupyterproto.Channel) (net.Conn, error) {
-			return b.guest.DialKernel(ctx, id, string(channel))
-		},
-	})
 }
 
 // followInContext sends the cell and sees it to its end, which it brings about if ctx ends first.

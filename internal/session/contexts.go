@@ -204,7 +204,7 @@ func (s *session) contextKernel(ctx context.Context, box *sandbox, entry *store.
 	if err != nil {
 		return nil, sandboxError("start the context's kernel", err)
 	}
-	k, err := box.connectContext(ctx, entry.ID, process)
+	k, err := box.connectKernel(ctx, entry.ID, process)
 	if err != nil {
 		if ctx.Err() == nil && box.connected() { // the next call starts another, and says so
 			err = errors.Join(err, box.guest.KillKernel(ctx, entry.ID, guest.StopTimeout))

@@ -45,20 +45,23 @@ func (b *sandbox) setKernel(k *kernel.Kernel) {
 	}
 }
 
-func (b *sandbox) connectKernel(ctx context.Context, process guest.Kernel) (*kernel.Kernel, error) {
+func (b *sandbox) connectKernel(ctx context.Context, id string, process guest.Kernel) (*kernel.Kernel, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errStuck)
 	defer cancel()
-	return kernel.Connect(ctx, kernel.Config{
+	config := kernel.Config{
 		Key: []byte(process.Key),
 		Dial: func(ctx context.Context, channel jupyterproto.Channel) (net.Conn, error) {
-			return b.guest.DialKernel(ctx, mainKernel, string(channel))
+			return b.guest.DialKernel(ctx, id, string(channel))
 		},
-		OnMessage: func(channel jupyterproto.Channel, msg *jupyterproto.Message, claimed bool) {
+	}
+	if id == mainKernel { // the session follows no other
+		config.OnMessage = func(channel jupyterproto.Channel, msg *jupyterproto.Message, claimed bool) {
 			if s := b.owner.Load(); s != nil {
 				s.onKernelMessage(channel, msg, claimed)
 			}
-		},
-	})
+		}
+	}
+	return kernel.Connect(ctx, config)
 }
 
 func (b *sandbox) startFirstKernel(ctx context.Context, profile *Profile, env map[string]string) (run string, err error) {
@@ -66,7 +69,7 @@ func (b *sandbox) startFirstKernel(ctx context.Context, profile *Profile, env ma
 	if err != nil {
 		return "", err
 	}
-	k, err := b.connectKernel(ctx, process)
+	k, err := b.connectKernel(ctx, mainKernel, process)
 	if err != nil {
 		return "", err
 	}
@@ -127,7 +130,7 @@ func (s *session) reachKernel(ctx context.Context, box *sandbox) (*kernel.Kernel
 	if process.Run != known {
 		s.noteLoss(known, exitCause(process.LastExit, known, record.Sandbox.Limits))
 	}
-	k, err := box.connectKernel(ctx, process)
+	k, err := box.connectKernel(ctx, mainKernel, process)
 	if err != nil {
 		if ctx.Err() == nil && box.connected() {
 			// A kernel that cannot be reached is of no use, whatever it holds.
