@@ -5,9 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -68,17 +66,6 @@ func addWheel(t *testing.T, index fstest.MapFS, name, tag, file, content string)
 	index[fmt.Sprintf("simple/%s/%[1]s-1.0-%s.whl", name, tag)] = &fstest.MapFile{Data: wheel.Bytes()}
 }
 
-// serveBeyondTheSandbox uses 127.0.0.2, since a sandbox takes 127.0.0.1 for its own.
-func serveBeyondTheSandbox(t *testing.T, handler http.Handler) (address string) {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.2:0")
-	require.NoError(t, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
-	server.Start()
-	t.Cleanup(server.Close)
-	return listener.Addr().String()
-}
-
 func TestInstallingAndFetching(t *testing.T) {
 	t.Parallel()
 	site := fstest.MapFS{"sales.csv": {Data: []byte("item,amount\nnut,3\nbolt,4\n")}}
@@ -86,7 +73,7 @@ func TestInstallingAndFetching(t *testing.T) {
 	addWheel(t, site, "viaescape", "py3-none-any", "viaescape.py", "answer = 42\n")
 	machine := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
 	addWheel(t, site, "native", "cp311-abi3-linux_"+machine, "native.abi3.so", compileNativeModule(t))
-	allowed := serveBeyondTheSandbox(t, http.FileServerFS(site))
+	allowed := harness.ServeBeyondTheSandbox(t, http.FileServerFS(site))
 	d := harness.Start(t, "--image", harness.Image(t), "--allow-private-host", allowed, "--pip-index-url", "http://"+allowed+"/simple")
 
 	s := plantState(d.Session(t))
@@ -109,7 +96,7 @@ func TestInstallingAndFetching(t *testing.T) {
 func TestEgressIsClosedByDefault(t *testing.T) {
 	t.Parallel()
 	var requests atomic.Int32
-	unlisted := serveBeyondTheSandbox(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
+	unlisted := harness.ServeBeyondTheSandbox(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
 	d := harness.Shared(t)
 	s := d.Session(t)
 	for _, c := range []struct{ host, code string }{

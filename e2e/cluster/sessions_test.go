@@ -119,21 +119,10 @@ func TestSessionOutlivesItsPod(t *testing.T) {
 	awaitPods(t, d)
 }
 
-// serveOnLoopback uses 127.0.0.2, which no pod can reach and a sandbox does not take for its own.
-func serveOnLoopback(t *testing.T, handler http.Handler) (address string) {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.2:0")
-	require.NoError(t, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
-	server.Start()
-	t.Cleanup(server.Close)
-	return listener.Addr().String()
-}
-
 func TestLimitsAndEgress(t *testing.T) {
 	t.Parallel()
 	site := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "fetched") })
-	allowed, unlisted := serveOnLoopback(t, site), serveOnLoopback(t, site)
+	allowed, unlisted := harness.ServeBeyondTheSandbox(t, site), harness.ServeBeyondTheSandbox(t, site)
 	d := start(t, "", "--disk", "32m", "--allow-private-host", allowed, "--checkpoint-store", "off")
 	s := d.Session(t)
 	s.OK(plantState)
