@@ -152,17 +152,33 @@ func TestEachOfManyCallsGetsItsOwnWholeReply(t *testing.T) {
 func TestOutputBetweenCellsComesWithTheNext(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t).Session(t)
-	first := s.OK(`import os, threading, time
+	printBetweenCells := func(t *testing.T, s *harness.Session, stream string) {
+		first := s.OK(`import io, os, sys, threading, time
+sys.stdout = ` + stream + `
 def late():
     while not os.path.exists("go"): time.sleep(0.02)
     print("late")
-    open("printed", "w").close()
+    os.rename("go", "printed")
+if os.path.exists("printed"): os.remove("printed")
 threading.Thread(target=late).start()`)
-	assert.Equal(t, saysNoOutput, first.Text)
-	s.Upload("go", "")
-	s.AwaitFile("printed")
-	assert.Equal(t, "STDOUT:\nlate\n\nRETURN VALUE:\n1", s.OK("1").Text)
-	assert.Equal(t, "RETURN VALUE:\n2", s.OK("2").Text)
+		assert.Equal(t, saysNoOutput, first.Text)
+		s.Upload("go", "")
+		s.AwaitFile("printed")
+	}
+	// The wrapper holds its text until the next cell has been sent, as a slow machine does with any.
+	const held = "io.TextIOWrapper(sys.stdout.buffer)"
+	for name, stream := range map[string]string{"Sent": "sys.__stdout__", "Held": held} {
+		inOrder(t, s, name, func(t *testing.T, s *harness.Session) {
+			printBetweenCells(t, s, stream)
+			assert.Equal(t, "STDOUT:\nlate\nown\n\nRETURN VALUE:\n1", s.OK("print('own'); 1").Text)
+			assert.Equal(t, "RETURN VALUE:\n2", s.OK("2").Text)
+		})
+	}
+	inOrder(t, s, "PastAnObserver", func(t *testing.T, s *harness.Session) {
+		printBetweenCells(t, s, held)
+		assert.Equal(t, "RETURN VALUE:\n1", s.OK("1", harness.JSON{"observe": true}).Text)
+		assert.Equal(t, "STDOUT:\nlate\n\nRETURN VALUE:\n2", s.OK("2").Text)
+	})
 }
 
 func TestReplyAsTextOrEvents(t *testing.T) {

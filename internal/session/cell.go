@@ -39,6 +39,9 @@ type cell struct {
 	limits  container.Limits
 	outputs *outputs
 	ended   chan guest.Outcome // the guest's word that it is over
+	// opening takes what was printed between cells and is still on its way, until
+	// the cell's own first message shows that all has come. The session's mu guards it.
+	opening *outputs
 }
 
 func newCell(running store.Running, source string, language Language, code string) *cell {
@@ -226,17 +229,28 @@ func (s *session) onKernelMessage(channel jupyterproto.Channel, msg *jupyterprot
 	for viewer := range s.viewers {
 		viewer.routeLocked(channel, msg)
 	}
+	if c := s.cell; c != nil && channel == jupyterproto.IOPub && msg.ParentID == c.ExecutionID {
+		c.opening = nil
+	}
 	var late *outputs
 	if !claimed && msg.Type == "stream" {
-		if s.late == nil {
-			s.late = s.newOutputs()
-		}
-		late = s.late
+		late = s.lateOutputsLocked()
 	}
 	s.mu.Unlock()
 	if late != nil {
 		late.add(msg)
 	}
+}
+
+// lateOutputsLocked returns the place for text that belongs to no call.
+func (s *session) lateOutputsLocked() *outputs {
+	if s.cell != nil && s.cell.opening != nil {
+		return s.cell.opening
+	}
+	if s.late == nil {
+		s.late = s.newOutputs()
+	}
+	return s.late
 }
 
 // executeReply is nil if the cell has no reply that can be read.

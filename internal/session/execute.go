@@ -225,8 +225,9 @@ func (s *session) begin(ctx context.Context, c *cell) error {
 		return cmp.Or(err, ErrExpired)
 	}
 	s.enterLocked(c)
-	if c.source == sourceAPI && !c.Observe && s.late != nil {
-		c.outputs, s.late = s.late, nil
+	if c.forModel() {
+		c.outputs, s.late = cmp.Or(s.late, c.outputs), nil
+		c.opening = c.outputs
 	}
 	c.outputs.listen(c.onOutput)
 	s.emit(Event{Type: EventCellStarted, Execution: c.Number})
