@@ -59,7 +59,8 @@ try:
         if os.waitpid(pid, 0)[1]: break
 except OSError: pass`
 		s.ok(t, exhaust)
-		s.sh(t, "true | true")
+		output, result := s.command(t, guest.Command{Script: "true | true"})
+		assert.Equal(t, guest.CommandResult{Thinned: true}, result, output)
 		s.ok(t, exhaust)
 		s.attach(t)
 		s.ok(t, "kept")

@@ -100,6 +100,8 @@ type Outcome struct {
 	// DiskFull means that the files grew past their limit meanwhile. A quick
 	// writer meets the file-size rlimit, and ends, before it can be stopped.
 	DiskFull bool `json:"disk_full,omitempty"`
+	// Thinned means that processes were killed to free pids since the cell before.
+	Thinned bool `json:"thinned,omitempty"`
 }
 
 // Output is one iopub message of a cell.
@@ -172,4 +174,5 @@ type CommandResult struct {
 	TimedOut  bool `json:"timed_out,omitempty"`
 	Cancelled bool `json:"cancelled,omitempty"`
 	DiskFull  bool `json:"disk_full,omitempty"`
+	Thinned   bool `json:"thinned,omitempty"` // processes were killed to free pids meanwhile
 }

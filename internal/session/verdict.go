@@ -116,13 +116,19 @@ func (c *cell) stopFailure(reason guest.StopReason, left string) (Status, *forma
 	}
 }
 
-const makeRoom = "Close and delete files to make room."
+const (
+	makeRoom = "Close and delete files to make room."
+	thinned  = "The session had used up its limit on processes and threads, so the newest background processes were killed."
+)
 
 // limitRemarks names the limits that a cell ran into, where its error does not.
 func (c *cell) limitRemarks(end *ending) []string {
 	var remarks []string
 	if end.OOMKills > 0 && end.Exit == nil {
 		remarks = append(remarks, fmt.Sprintf("A process was killed for lack of memory (the memory limit is %s).", describeBytes(c.limits.Memory)))
+	}
+	if end.Thinned {
+		remarks = append(remarks, thinned)
 	}
 	if end.DiskFull && end.Stopped != guest.StopDisk {
 		remarks = append(remarks, fmt.Sprintf("The session's files have reached the disk limit of %s. %s", describeBytes(c.limits.Disk), makeRoom))

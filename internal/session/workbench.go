@@ -123,7 +123,11 @@ func (h *Handle) RunCommand(ctx context.Context, command Command) (CommandResult
 	return withGuest(ctx, h, need, func(box *sandbox) (result CommandResult, err error) {
 		if !command.Observe {
 			notice := h.session.attendCommand()
-			defer func() { result.Notice = notice(err == nil) }()
+			defer func() {
+				if result.Notice = notice(err == nil); result.Thinned {
+					result.Notice = sentences(result.Notice, thinned)
+				}
+			}()
 		}
 		command.Env = overlay(box.manager.profile(box.profile).Env, h.session.snapshot().Env, command.Env)
 		result.CommandResult, err = box.guest.RunCommand(ctx, command.Command, command.OnOutput)

@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,6 +50,8 @@ type agent struct {
 	busy     chan struct{} // tells the monitor that a cell or command began
 	starting sync.Mutex    // one kernel is spawned at a time
 
+	thinnings atomic.Int64 // how often processes were killed to free pids
+
 	mu        sync.Mutex // guards what follows, and the marked fields of kernels, cells and commands
 	epoch     int64
 	session   *session // nil when no daemon is attached
@@ -57,6 +60,7 @@ type agent struct {
 	programs  []*program // oldest first
 	lastOwner owner
 	history   history
+	reported  int64         // the thinnings that a cell's outcome has told of
 	began     chan struct{} // closed and replaced when a cell begins
 }
 

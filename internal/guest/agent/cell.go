@@ -162,6 +162,8 @@ func (c *cell) end(event launcherEvent, exit *guest.Exit) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	c.summary.DiskFull = diskFull || c.overran
+	thinnings := a.thinnings.Load()
+	c.summary.Thinned, a.reported = thinnings > a.reported, thinnings
 	k.cell = nil
 	if k.alive() {
 		k.oomKills = kills

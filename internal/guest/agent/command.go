@@ -61,6 +61,7 @@ func (a *agent) runCommand(stream net.Conn, spec guest.Command) (guest.CommandRe
 	if err := newOutlets(&stdout, &stderr); err != nil {
 		return guest.CommandResult{}, err
 	}
+	thinnings := a.thinnings.Load()
 	shell, err := a.spawnShell(c, spec.Dir, script, childFiles{stdout: stdout.w, stderr: stderr.w}, spec.Env)
 	if err != nil {
 		closeOutlets(&stdout, &stderr)
@@ -74,6 +75,7 @@ func (a *agent) runCommand(stream net.Conn, spec guest.Command) (guest.CommandRe
 		defer time.AfterFunc(spec.Timeout, func() { stop(errTimedOut) }).Stop()
 	}
 	result := a.awaitShell(ctx, c.owner, shell, shell.exited)
+	result.Thinned = a.thinnings.Load() > thinnings
 	a.memory.kills() // so that they are not counted for the next cell
 	return result, nil
 }

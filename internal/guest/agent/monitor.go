@@ -75,6 +75,9 @@ func (a *agent) makeRoom(need int) bool {
 		return t.living(func(p process) bool { return !a.children.has(p.pid) && !a.isKernel(p.parent) })
 	}
 	victims := expendable(scan())
+	if len(victims) > 0 {
+		a.thinnings.Add(1)
+	}
 	slices.SortFunc(victims, func(p, q process) int { return cmp.Or(cmp.Compare(q.start, p.start), q.pid-p.pid) })
 	for lack := a.lacking(need); lack > 0 && len(victims) > 0; victims = victims[1:] {
 		victims[0].signal(unix.SIGKILL)
