@@ -107,14 +107,14 @@ func TestVariablesComeBackAfterALoss(t *testing.T) {
 	for name, loss := range map[string]struct{ code, status, cause string }{
 		"exit":          {"import os; os._exit(9)", "crashed", "exit code 9"},
 		"out of memory": {"b'z' * 2**30", "crashed", "256 MiB"},
-		"forced kill":   {"sum(range(10**12))", "timeout", "would not stop"},
+		"forced kill":   {loopInC, "timeout", "would not stop"},
 	} {
 		s.OK("kept = 8; open('after.txt', 'w').write('" + name + "')")
-		timeout := 60
 		if loss.status == "timeout" {
-			timeout = 1
+			reply, _ = onceStuck(s, func(timeout harness.JSON) harness.Reply { return s.Run(loss.code, timeout) })
+		} else {
+			reply = s.Run(loss.code)
 		}
-		reply := s.Run(loss.code, harness.JSON{"timeout": timeout})
 		assert.Equal(t, []string{loss.status, "restored"}, []string{reply.Status, reply.State}, reply.Text)
 		for _, fact := range []string{loss.cause, "restored from the last checkpoint", "`kept = 8; open(", "Not restored: numbers ("} {
 			assert.Contains(t, reply.Text, fact, name)
@@ -124,11 +124,13 @@ func TestVariablesComeBackAfterALoss(t *testing.T) {
 	}
 
 	harness.Docker(t, "kill", s.Container())
+	awaitLossNoticed(s)
 	reply = s.OK("import os; kept, os.listdir()")
 	assert.Equal(t, []string{"restored", "(7, ['after.txt'])"}, []string{reply.State, reply.Result}, reply.Text)
 
 	harness.Docker(t, "rm", "--force", s.Container())
 	harness.Docker(t, append([]string{"volume", "rm"}, d.Volumes(t)...)...)
+	awaitLossNoticed(s)
 	reply = s.OK("import os; kept, os.listdir()")
 	assert.Equal(t, []string{"restored", "(7, [])"}, []string{reply.State, reply.Result}, reply.Text)
 	assert.Contains(t, reply.Text, "Variables and files were restored from the last checkpoint. The effects of these later cells are lost:")

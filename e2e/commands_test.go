@@ -47,7 +47,9 @@ func TestCommands(t *testing.T) {
 		}
 	})
 	inOrder(t, s, "TimeoutEndsTheGroup", func(t *testing.T, s *harness.Session) {
-		result := s.Command("trap '' TERM INT; echo begun; sleep 3002 & sleep 3002 | cat", timeoutOf(2))
+		result, _ := onceStuck(s, func(timeout harness.JSON) harness.Command {
+			return s.Command("trap '' TERM INT; echo begun; >"+stuckFile+"; sleep 3002 & sleep 3002 | cat", timeout)
+		})
 		assert.Equal(t, harness.Command{ExitCode: 137, Output: "begun\n", Stdout: "begun\n", TimedOut: true}, result)
 		awaitSleepers(s, "3002", "0")
 	})

@@ -102,7 +102,8 @@ func TestCellAgainstItsOwnSandbox(t *testing.T) {
 	}
 	for name, code := range map[string]string{
 		"WritesOneEndlessFile": "with open('junk', 'wb') as f:\n  while True: f.write(b'z' * 2**20)",
-		"WritesEndlessFiles":   "import itertools, pathlib, time\nfor i in itertools.count(): pathlib.Path(f'junk{i}').write_bytes(b'z' * 2**20); time.sleep(0.01)",
+		// It slows down at the limit, since others' deletions on the same disk can hide it from the guest for seconds.
+		"WritesEndlessFiles": "import itertools, pathlib, time\nfor i in itertools.count(): pathlib.Path(f'junk{i}').write_bytes(b'z' * 2**20); time.sleep(0.1 * (i > 64))",
 	} {
 		inParallel(t, d, name, func(t *testing.T, s *harness.Session) {
 			reply := plantState(s).Run(code)

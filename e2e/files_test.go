@@ -167,7 +167,8 @@ func TestFileErrorsLeaveTheOldFileWhole(t *testing.T) {
 	assert.Regexp(t, "400.*upload_incomplete", cut.response())
 
 	s.Upload("/home/user/ballast", randomBytes(6<<20))
-	s.Do(http.MethodPut, s.FilePath("old"), randomBytes(3<<20)).Problem(http.StatusInsufficientStorage, "disk_full")
+	// With much more left unread, the server would close the connection under the client's writes.
+	s.Do(http.MethodPut, s.FilePath("old"), randomBytes(2<<20+128<<10)).Problem(http.StatusInsufficientStorage, "disk_full")
 
 	assert.Equal(t, "whole", s.Download("old"))
 	harness.Eventually(t, "no partial file is left", func() bool { return assert.ObjectsAreEqual(before, listDirectory(s, "")) })

@@ -25,6 +25,11 @@ const (
 	sleepForever = "import time; time.sleep(3000)"
 	// countRuns gives the number of times that it has run in this kernel.
 	countRuns = `runs = globals().get("runs", 0) + 1; runs`
+	// stuckFile is made by code that has come to where its timeout should find it.
+	stuckFile = "/tmp/stuck"
+	markStuck = "open('" + stuckFile + "', 'w').close()"
+	// loopInC makes the file from C too, so that no interrupt can come between the two.
+	loopInC = "import itertools, os; sum(itertools.chain(map(os.open, ['" + stuckFile + "'], [os.O_CREAT]), range(10**12)))"
 )
 
 var (
@@ -88,6 +93,27 @@ func assertToldOnce(s *harness.Session, cause, left string) {
 	reply = s.Run("1")
 	assert.Equal(s.T, "RETURN VALUE:\n1", reply.Text)
 	assert.Equal(s.T, "kept", reply.State)
+}
+
+// onceStuck returns what run gives with a timeout that was long enough for its code
+// to make [stuckFile]. No fixed one is both quick and enough for a slow machine.
+func onceStuck[T any](s *harness.Session, run func(timeout harness.JSON) T) (result T, seconds float64) {
+	s.T.Helper()
+	for seconds = 1; ; seconds *= 4 {
+		require.Less(s.T, seconds, harness.Patience.Seconds(), "the code never made %s: %+v", stuckFile, result)
+		result = run(timeoutOf(seconds))
+		if removal := s.Do(http.MethodDelete, s.FilePath(stuckFile), nil); removal.Status != http.StatusNotFound {
+			removal.Want(http.StatusNoContent)
+			return result, seconds
+		}
+	}
+}
+
+// awaitLossNoticed is for a container that was ended from outside. The daemon hears of
+// that on a stream of its own, and until then would send a cell there and report a crash.
+func awaitLossNoticed(s *harness.Session) {
+	s.T.Helper()
+	harness.Eventually(s.T, "the daemon has missed the container", func() bool { return s.Get(s.Path("/usage")).Status < http.StatusInternalServerError })
 }
 
 // firstToEnd waits for one of two calls.

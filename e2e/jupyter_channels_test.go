@@ -200,10 +200,10 @@ func TestJupyterReplaysWhatADroppedClientMissed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := openNotebook(t, s)
-			cell := n.begin(fmt.Sprintf("print(0, flush=True)\n%s"+
+			cell := n.begin(fmt.Sprintf("print(0, end='', flush=True)\n%s"+
 				"for i in range(1, 6): print(i, flush=True); time.sleep(1)\n"+
 				"open('%[2]s.back', 'w').close()\n%[3]sprint(6)", waitForFile(name+".gone"), name, waitForFile(name+".end")))
-			assert.Equal(t, "0\n", n.awaitType("stream").Content["text"])
+			assert.Equal(t, "0", n.awaitType("stream").Content["text"])
 			drop(n)
 			s.Upload(name+".gone", "")
 			s.AwaitFile(name + ".back")

@@ -223,7 +223,7 @@ func TestJupyterIdleNotebookLetsItsSessionRest(t *testing.T) {
 			assert.Equal(t, before, s.Info().LastUsedAt)
 
 			// A widget's callback is use for as long as it runs.
-			n.eval("import comm, time\nbutton = comm.create_comm('button', comm_id='button')\nbutton.on_msg(lambda _: (print('in', flush=True), time.sleep(4), print('out')))")
+			n.eval("import comm, time\nbutton = comm.create_comm('button', comm_id='button')\nbutton.on_msg(lambda _: (print('in', end='', flush=True), time.sleep(4), print('out')))")
 			n.send("shell", "comm_msg", harness.JSON{"comm_id": "button", "data": harness.JSON{}})
 			n.awaitType("stream")
 			s.Put(harness.JSON{"idle_ttl": 1}).Want(http.StatusOK)

@@ -89,6 +89,8 @@ func TestTheLog(t *testing.T) {
 		redis.Stop()
 		s.BeginRun(canary, keyed("another canary")).Wait().Problem(http.StatusServiceUnavailable, "store_unavailable")
 		redis.Start()
+		awaitReadiness(owner.Client(t), http.StatusOK) // after many refusals, a client dials only once a second
+		awaitReadiness(other.Client(t), http.StatusOK)
 		owner.As(t, key).Thread(thread).Delete()
 
 		for _, d := range []*harness.Daemon{other, owner} {

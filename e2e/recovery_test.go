@@ -142,6 +142,7 @@ func TestContainerEndedFromOutside(t *testing.T) {
 	d := startWithoutCheckpoints(t)
 	inParallel(t, d, "KilledWhileIdle", func(t *testing.T, s *harness.Session) {
 		harness.Docker(t, "kill", plantState(s).Container())
+		awaitLossNoticed(s)
 		assertToldOnce(s, cause, saysVariablesLost)
 	})
 	inParallel(t, d, "KilledUnderACell", func(t *testing.T, s *harness.Session) {
@@ -153,6 +154,7 @@ func TestContainerEndedFromOutside(t *testing.T) {
 	})
 	inParallel(t, d, "Removed", func(t *testing.T, s *harness.Session) {
 		harness.Docker(t, "rm", "--force", plantState(s).Container())
+		awaitLossNoticed(s)
 		assertToldOnce(s, cause, saysVariablesLost)
 	})
 	t.Run("RemovedWithItsVolumes", func(t *testing.T) {
@@ -171,7 +173,8 @@ func TestContainerEndedFromOutside(t *testing.T) {
 
 func TestReplicas(t *testing.T) {
 	t.Parallel()
-	a := harness.Start(t, append([]string{"--redis-url", storetest.StartRedis(t).URL}, quickRecovery...)...)
+	// With a short lease, one would take the other for dead whenever that stalled.
+	a := harness.Start(t, "--redis-url", storetest.StartRedis(t).URL, "--reap-interval", "1s")
 	b := a.Replica(t)
 	assertOneSandboxForFirstCalls(t, a, b)
 	b.Client(t).Thread("new").Delete()
@@ -233,14 +236,18 @@ func TestEngineOutage(t *testing.T) {
 	d.Stop(t)
 	d.Resume(t)
 	s.BeginRun("kept = 0").Wait().Problem(http.StatusServiceUnavailable, "engine_unavailable")
-	engine.Mend()
-	awaitReadiness(s.Client, http.StatusOK)
+	mend := func() {
+		engine.Mend()
+		awaitReadiness(s.Client, http.StatusOK)
+		s.AwaitStatus("idle") // a try at reaching the cell, begun in the outage, would fail the call behind it
+	}
+	mend()
 	assert.Equal(t, gatedCountText, s.Run(gatedCount, keyed("k"), noTimeout).Text)
 	assertUntouched(s)
 
 	engine.Cut()
 	s.BeginRun("kept = 0", keyed("lost")).Wait().Problem(http.StatusServiceUnavailable, "engine_unavailable")
-	engine.Mend()
+	mend()
 	assertUntouched(s)
 	assert.Equal(t, "RETURN VALUE:\n1", newcomer.Run("1").Text)
 	d.AwaitSandboxes(t, container, newcomer.Container())

@@ -102,7 +102,8 @@ func TestAnyReplicaAnswersUnderTLS(t *testing.T) {
 func TestEventsOfAllReplicasHaveOneOrder(t *testing.T) {
 	t.Parallel()
 	redis := storetest.StartRedis(t)
-	one := harness.StartWith(t, harness.Options{Config: acmeWith(""), Env: noCheckpoints, Flags: []string{"--redis-url", redis.URL}})
+	flags := []string{"--redis-url", redis.URL, "--lease-ttl", "10m"} // an outage that outlasts the lease is a gap
+	one := harness.StartWith(t, harness.Options{Config: acmeWith(""), Env: noCheckpoints, Flags: flags})
 	two := one.Replica(t)
 	onOne, onTwo, strangers := followEvents(t, one.Client(t), ""), followEvents(t, two.Client(t), ""), followEvents(t, two.As(t, acmeKey), "")
 	expectOnBoth := func(types ...string) []lifecycleEvent {

@@ -278,10 +278,13 @@ func TestFirstCallsAtOnceShareOneSandbox(t *testing.T) {
 
 func TestStartingDoesNotCountAgainstTheTimeout(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, "--startup", "import time; time.sleep(2.5)")
+	const timeout = 8
+	d := harness.Start(t, "--startup", "import os, time; time.sleep(max(0, int(os.environ['READY_AT']) - time.time()))")
+	// Each call waits for longer than its timeout: in its own start-up code, or for its turn to start.
+	env := harness.JSON{"READY_AT": strconv.FormatInt(time.Now().Unix()+timeout+2, 10)}
 	calls := make([]*harness.Call, 20)
 	for i := range calls {
-		calls[i] = d.Client(t).Thread(strconv.Itoa(i)).BeginRun(`print("first")`, timeoutOf(2))
+		calls[i] = d.Client(t).Thread(strconv.Itoa(i)).BeginRun(`print("first")`, timeoutOf(timeout), harness.JSON{"session": harness.JSON{"env": env}})
 	}
 	for _, call := range calls {
 		assert.Equal(t, "STDOUT:\nfirst", call.Wait().Reply().Text)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -11,31 +12,36 @@ import (
 	"github.com/kernelboxd/kernelboxd/e2e/internal/harness"
 )
 
-const timedOutAfterBegun = "STDOUT:\nbegun\n\nERROR: TimeoutError: The cell was stopped after its timeout of 2s. "
+func timedOutAfterBegun(seconds float64) string {
+	return fmt.Sprintf("STDOUT:\nbegun\n\nERROR: TimeoutError: The cell was stopped after its timeout of %gs. ", seconds)
+}
 
 func TestTimeoutKeepsTheVariables(t *testing.T) {
 	t.Parallel()
 	s := plantState(harness.Shared(t).Session(t))
 	s.OK("import asyncio, os, re, subprocess, time; earlier = subprocess.Popen(['sleep', '3001'])")
 	s.OK("sleep 3001 &", inBash)
+	const begun = "print('begun'); " + markStuck + "\n"
 	for _, c := range []struct{ name, language, code string }{
-		{"Sleep", "", "print('begun'); time.sleep(600)"},
-		{"Loop", "", "print('begun')\nwhile True: pass"},
-		{"Bash", "bash", "echo begun; sleep 3002 & sleep 3002; echo after"},
-		{"BashMagic", "", "%%bash\necho begun; sleep 3002; echo after"},
-		{"System", "", "print('begun'); os.system('sleep 3002'); print('after')"},
-		{"ShellEscape", "", "print('begun')\n!sleep 3002\nprint('after')"},
-		{"Subprocess", "", "print('begun'); subprocess.run(['sleep', '3002']); print('after')"},
-		{"DetachedChild", "", "print('begun'); os.system('(setsid sleep 3002 &)'); time.sleep(600)"},
-		{"Await", "", "print('begun'); await asyncio.sleep(600)"},
-		{"CatastrophicRegex", "", "print('begun'); re.match('(a+)+$', 'a' * 60 + 'b')"},
-		{"HugePower", "", "print('begun'); n = 9; x = 10 ** 10 ** n"},
+		{"Sleep", "", begun + "time.sleep(600)"},
+		{"Loop", "", begun + "while True: pass"},
+		{"Bash", "bash", "echo begun; >" + stuckFile + "; sleep 3002 & sleep 3002; echo after"},
+		{"BashMagic", "", "%%bash\necho begun; >" + stuckFile + "; sleep 3002; echo after"},
+		{"System", "", begun + "os.system('sleep 3002'); print('after')"},
+		{"ShellEscape", "", begun + "!sleep 3002\nprint('after')"},
+		{"Subprocess", "", begun + "subprocess.run(['sleep', '3002']); print('after')"},
+		{"DetachedChild", "", begun + "os.system('(setsid sleep 3002 &)'); time.sleep(600)"},
+		{"Await", "", begun + "await asyncio.sleep(600)"},
+		{"CatastrophicRegex", "", begun + "re.match('(a+)+$', 'a' * 60 + 'b')"},
+		{"HugePower", "", begun + "n = 9; x = 10 ** 10 ** n"},
 	} {
 		inOrder(t, s, c.name, func(t *testing.T, s *harness.Session) {
-			reply := s.Run(c.code, harness.JSON{"language": c.language}, timeoutOf(2))
+			reply, seconds := onceStuck(s, func(timeout harness.JSON) harness.Reply {
+				return s.Run(c.code, harness.JSON{"language": c.language}, timeout)
+			})
 			assert.Equal(t, "timeout", reply.Status)
 			assert.Equal(t, "kept", reply.State)
-			assert.True(t, strings.HasPrefix(reply.Text, timedOutAfterBegun+saysAllKept), reply.Text)
+			assert.True(t, strings.HasPrefix(reply.Text, timedOutAfterBegun(seconds)+saysAllKept), reply.Text)
 			assertUntouched(s)
 			awaitSleepers(s, "3002", "0")
 		})
@@ -49,15 +55,16 @@ func TestCellThatWillNotStopIsKilled(t *testing.T) {
 	t.Parallel()
 	d := startWithoutCheckpoints(t)
 	for name, code := range map[string]string{
-		"IgnoredSignal":      "import signal, time; signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(600)",
-		"LoopInC":            "sum(range(10**12))",
-		"SwallowedInterrupt": "import time\nwhile True:\n  try:\n    while True: time.sleep(600)\n  except KeyboardInterrupt: pass",
+		"IgnoredSignal":      "import signal, time; signal.signal(signal.SIGINT, signal.SIG_IGN); " + markStuck + "; time.sleep(600)",
+		"LoopInC":            loopInC,
+		"SwallowedInterrupt": "import time\nwhile True:\n  try:\n    " + markStuck + "\n    while True: time.sleep(600)\n  except KeyboardInterrupt: pass",
 	} {
 		inParallel(t, d, name, func(t *testing.T, s *harness.Session) {
-			reply := plantState(s).Run("print('begun', flush=True)\n"+code, timeoutOf(2))
+			plantState(s)
+			reply, seconds := onceStuck(s, func(timeout harness.JSON) harness.Reply { return s.Run("print('begun', flush=True)\n"+code, timeout) })
 			assert.Equal(t, "timeout", reply.Status)
 			assert.Equal(t, "lost", reply.State)
-			assert.Contains(t, reply.Text, timedOutAfterBegun+saysVariablesLost)
+			assert.Contains(t, reply.Text, timedOutAfterBegun(seconds)+saysVariablesLost)
 			reply = s.Run(showState)
 			assert.Equal(t, "RETURN VALUE:\n(None, True)", reply.Text)
 			assert.Equal(t, 2, reply.Generation)

@@ -70,8 +70,9 @@ func (d *Daemon) command() (*exec.Cmd, error) {
 		return nil, err
 	}
 	// In the environment, where a test's own flag beats them. The number of
-	// sessions would otherwise depend on the machine's memory.
+	// sessions would otherwise depend on the machine's memory, and a cell's success on its speed.
 	cmd.Env = append(os.Environ(), "KERNELBOX_API_KEY="+d.Key, "KERNELBOX_POOL=0", "KERNELBOX_MAX_SESSIONS=100", "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(cmd.Env, "KERNELBOX_TIMEOUT="+Patience.String())
 	cmd.Env = append(cmd.Env, d.Env...)
 	return cmd, nil
 }
