@@ -17,7 +17,7 @@ import (
 )
 
 // Patience bounds every wait. It is for an overloaded machine, and measures nothing.
-const Patience = 3 * time.Minute
+const Patience = 5 * time.Minute
 
 // parallelism is above the number of cores, since most tests wait.
 const parallelism = "8"
