@@ -32,7 +32,7 @@ npm_run = @set -e; for dir in $(NODE_LINTED); do \
 	scripts/ensure-node-modules.sh $$dir; echo "npm run $(1) in $$dir"; (cd $$dir && npm run --silent $(1)); \
 done
 
-.PHONY: help build guest engine venv image daemon-image setup servers browser run test test-go test-python $(PYTEST_TARGETS) test-typescript test-cluster lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
+.PHONY: help build guest engine venv image daemon-image setup servers test-tools run test test-go test-python $(PYTEST_TARGETS) test-typescript test-cluster lint lint-go lint-python lint-node lint-shell fmt bench soak token-audit dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -62,16 +62,20 @@ run: setup ## Set up, then serve; ARGS='--listen :9000' passes flags
 
 # Many tests mostly wait, so the suites run side by side, the longest first.
 test: ## Set up, then run every test; RACE=all puts every Go test under the race detector
-	@$(MAKE) $(SIDE_BY_SIDE) setup venv servers browser
+	@$(MAKE) $(SIDE_BY_SIDE) setup venv servers test-tools
 	@$(MAKE) $(SIDE_BY_SIDE) test-go test-cluster test-python test-typescript
 
 servers:
 	@scripts/ensure-redis.sh
 	@scripts/ensure-s3.sh
 
-# The browser tests would install it too, but under load and within their own timeout.
-browser:
-	@scripts/ensure-browser.sh
+# The tests would install these too, but within their own timeouts, and would reload the engine under other suites.
+test-tools: engine
+	@scripts/ensure-browser.sh >/dev/null
+	@scripts/ensure-kubernetes.sh
+	@scripts/ensure-runsc.sh
+	@scripts/ensure-node-modules.sh e2e/e2b
+	@scripts/ensure-node-modules.sh e2e/notebooks
 
 test-go: setup venv servers
 	$(WITH_ENV) $(GO_TEST) $$(go list ./... | grep -E '$(UNRACED)')
