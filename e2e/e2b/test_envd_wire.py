@@ -39,7 +39,7 @@ def messages(response):
 
 
 def test_a_tag_sigterm_and_keepalives(http):
-    script = "trap 'exit 7' TERM; echo ready; sleep 300 & wait"
+    script = "trap 'exit 7' TERM; (echo ready; exec sleep 300) & wait"
     body = envelope({"process": {"cmd": "bash", "args": ["-c", script]}, "tag": "mine"})
     headers = STREAM | {"Keepalive-Ping-Interval": "1"}
     with http.stream("POST", START, content=body, headers=headers) as response:

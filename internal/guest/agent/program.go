@@ -219,7 +219,11 @@ func (p *program) signal(sig unix.Signal) {
 		return
 	}
 	t := scan()
-	for _, member := range t.living(func(q process) bool { return t.ownerOf(q) == p.owner }) {
+	members := t.living(func(q process) bool { return t.ownerOf(q) == p.owner })
+	// Parents come first, or a shell could see its child die and exit before its own trap had run.
+	depth := func(q process) int { return len(slices.Collect(t.lineage(q))) }
+	slices.SortFunc(members, func(a, b process) int { return depth(a) - depth(b) })
+	for _, member := range members {
 		member.signal(sig)
 	}
 }
