@@ -2,11 +2,9 @@ import "./loopback.js";
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { NotFoundError, Sandbox, TimeoutError } from "@e2b/code-interpreter";
+import { NO_TIMER } from "./envd.js";
 
-// A refused runCode leaves its request timer running, which would keep Node alive for a minute.
-const NO_TIMER = { requestTimeoutMs: 0 };
-
-const sandbox = await Sandbox.create();
+const sandbox = await Sandbox.create(NO_TIMER);
 after(() => sandbox.kill());
 
 const text = async (code, options) => (await sandbox.runCode(code, options)).text;
@@ -14,7 +12,8 @@ const text = async (code, options) => (await sandbox.runCode(code, options)).tex
 test("output arrives while the cell runs", async () => {
   const other = await sandbox.createCodeContext();
   const heard = [];
-  const code = `import os, sys, time; print('é'); print('b', file=sys.stderr); display(1)
+  // print() writes a line in two parts, which may be sent apart.
+  const code = `import os, sys, time; sys.stdout.write('é\\n'); sys.stderr.write('b\\n'); display(1)
 while not os.path.exists('heard'): time.sleep(0.01)
 1 / 0`;
   const execution = await sandbox.runCode(code, {
@@ -48,7 +47,7 @@ test("envs, languages and timeouts", async () => {
   const read = "import os; os.environ.get('ONCE', 'unset')";
   assert.deepEqual([await text(read, { envs: { ONCE: "set" } }), await text(read)], ["set", "unset"]);
   assert.deepEqual((await sandbox.runCode("pwd", { language: "bash" })).logs.stdout, ["/home/user\n"]);
-  await assert.rejects(sandbox.runCode("1", { language: "javascript", ...NO_TIMER }), /"python" or "bash"/);
+  await assert.rejects(sandbox.runCode("1", { language: "javascript" }), /"python" or "bash"/);
   await assert.rejects(sandbox.runCode("import time; time.sleep(3000)", { timeoutMs: 200 }), TimeoutError);
   assert.equal(await text("os.sep"), "/");
 });
@@ -61,5 +60,5 @@ test("contexts", async () => {
   await sandbox.restartCodeContext(context);
   assert.equal(await text("'mine' in dir()", { context }), "False");
   await sandbox.removeCodeContext(context);
-  await assert.rejects(sandbox.runCode("1", { context, ...NO_TIMER }), NotFoundError);
+  await assert.rejects(sandbox.runCode("1", { context }), NotFoundError);
 });

@@ -2,9 +2,9 @@ import "./loopback.js";
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { Sandbox } from "e2b";
-import { until } from "./envd.js";
+import { NO_TIMER, until } from "./envd.js";
 
-const sandbox = await Sandbox.create({ envs: { OF_SANDBOX: "a", BOTH: "old" } });
+const sandbox = await Sandbox.create({ envs: { OF_SANDBOX: "a", BOTH: "old" }, ...NO_TIMER });
 after(() => sandbox.kill());
 const { commands, files, pty } = sandbox;
 const NO_SUCH_PID = 4_000_000;

@@ -30,6 +30,8 @@ def daemon(tmp_path_factory, origins):
                 patch.delenv(name)
         for name, value in variables(running.url, running.key).items():
             patch.setenv(name, value)
+        # On a busy machine, a sandbox may take longer to start than the SDK's minute.
+        patch.setattr("e2b.connection_config.REQUEST_TIMEOUT", 300)
         yield running
 
 

@@ -3,9 +3,9 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { after, test } from "node:test";
 import { Sandbox } from "e2b";
-import { until } from "./envd.js";
+import { NO_TIMER, until } from "./envd.js";
 
-const sandbox = await Sandbox.create();
+const sandbox = await Sandbox.create(NO_TIMER);
 after(() => sandbox.kill());
 const { commands, files } = sandbox;
 const binary = randomBytes(3 << 20);

@@ -3,9 +3,9 @@ import "./loopback.js";
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Sandbox } from "e2b-2.10";
-import { until } from "./envd.js";
+import { NO_TIMER, until } from "./envd.js";
 
-const account = { apiKey: process.env.E2B_API_KEY, domain: undefined };
+const account = { apiKey: process.env.E2B_API_KEY, domain: undefined, ...NO_TIMER };
 const home = "/home/user";
 const created = await Sandbox.create("base", {
   ...account,
@@ -75,6 +75,5 @@ test("extend, check and dispose", async () => {
   assert.equal(await sandbox.isRunning(), true);
   await sandbox.kill();
   assert.equal(await created.isRunning(), false);
-  // This release leaves its request timer running after a failure, which would hold the process for a minute.
-  await assert.rejects(commands.run("true", { requestTimeoutMs: 0 }), /not running/);
+  await assert.rejects(commands.run("true"), /not running/);
 });

@@ -4,15 +4,14 @@ import { randomUUID } from "node:crypto";
 import { test } from "node:test";
 import { Sandbox as Interpreter } from "@e2b/code-interpreter";
 import { ALL_TRAFFIC, AuthenticationError, NotFoundError, Sandbox, Secret, Template, Volume } from "e2b";
+import { NO_TIMER } from "./envd.js";
 
 const ANOTHER_TENANT = { apiKey: `e2b_${"b".repeat(32)}` };
-// A refused runCode leaves its request timer running, which would keep Node alive for a minute.
-const NO_TIMER = { requestTimeoutMs: 0 };
 
 test("create, describe, list, connect and kill", async () => {
   const metadata = { test: randomUUID(), "a b&c/é": "100% + x=y&z" };
   const network = { denyOut: [ALL_TRAFFIC] };
-  const sandbox = await Sandbox.create("small", { metadata, network, timeoutMs: 600_000 });
+  const sandbox = await Sandbox.create("small", { metadata, network, timeoutMs: 600_000, ...NO_TIMER });
   const { sandboxId } = sandbox;
   const info = await sandbox.getInfo();
   assert.deepEqual([info.templateId, info.state, info.memoryMB], ["small", "running", 256]);
@@ -38,15 +37,15 @@ test("create, describe, list, connect and kill", async () => {
 });
 
 test("pause, resume and fork", async (t) => {
-  const sandbox = await Interpreter.create({ envs: { GREETING: "hello" } });
+  const sandbox = await Interpreter.create({ envs: { GREETING: "hello" }, ...NO_TIMER });
   t.after(() => sandbox.kill());
   await sandbox.runCode("import os; x = 1");
   assert.equal(await sandbox.pause(), true);
   assert.equal(await sandbox.pause(), false);
   assert.equal((await sandbox.getInfo()).state, "paused");
-  await assert.rejects(sandbox.runCode("x", NO_TIMER), /it is paused/);
+  await assert.rejects(sandbox.runCode("x"), /it is paused/);
 
-  const resumed = await Interpreter.connect(sandbox.sandboxId);
+  const resumed = await Interpreter.connect(sandbox.sandboxId, NO_TIMER);
   const [fork] = await resumed.fork();
   t.after(() => fork.kill());
   assert.equal((await fork.runCode("x += 1; x, os.environ['GREETING']")).text, "(2, 'hello')");

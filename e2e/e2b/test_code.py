@@ -7,6 +7,9 @@ import pytest
 from e2b import SandboxException, TimeoutException
 from sdk import stderr, stdout, value
 
+# print() writes a line in two parts, which may be sent apart.
+TWO_LINES = r"import sys; sys.stdout.write('a\n'); sys.stderr.write('b\n')"
+
 RICH = """
 class Rich:
     def __repr__(self): return "rich"
@@ -22,8 +25,8 @@ Rich()
 
 
 def test_output_and_results(box):
-    first = box.run_code("import sys; print('out'); print('err', file=sys.stderr); n = 6; n * 7")
-    assert (first.logs.stdout, first.logs.stderr, first.error) == (["out\n"], ["err\n"], None)
+    first = box.run_code(f"{TWO_LINES}; n = 6; n * 7")
+    assert (first.logs.stdout, first.logs.stderr, first.error) == (["a\n"], ["b\n"], None)
     assert [(each.text, each.is_main_result) for each in first.results] == [("42", True)]
     second = box.run_code("n += 1")
     assert (second.results, second.execution_count) == ([], first.execution_count + 1)
@@ -45,7 +48,7 @@ def test_output_arrives_while_the_cell_runs(box, daemon):
         heard.append((message.line, message.error))
 
     code = (
-        "import os, sys, time; print('a'); print('b', file=sys.stderr); display(1)\n"
+        f"import os, time; {TWO_LINES}; display(1)\n"
         f"while not os.path.exists({flag!r}): time.sleep(0.01)\n"
         "1 / 0"
     )

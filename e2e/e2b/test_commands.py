@@ -252,7 +252,8 @@ def test_a_wrong_pid_or_size_is_refused(box):
 
 def test_one_command_too_many_is_refused_and_the_others_can_be_killed(sandbox):
     assert pids(sandbox) == []
-    commands = [sandbox.commands.run("300", background=True, shell=["sleep"]) for _ in range(32)]
+    endless = {"background": True, "shell": ["sleep"], "timeout": 0}
+    commands = [sandbox.commands.run("3000", **endless) for _ in range(32)]
     with pytest.raises(RateLimitException, match="32 commands are already running"):
         sandbox.commands.run("true")
     assert [command.kill() for command in commands] == [True] * 32

@@ -67,8 +67,10 @@ def test_contexts_of_every_kind_up_to_the_limit(create):
     sandbox.restart_code_context("default")
     assert value(sandbox, "import os; 'x' in dir(), os.getcwd()") == "(False, '/home/user')"
 
-    with ThreadPoolExecutor(7) as pool:
-        made = [pool.submit(sandbox.create_code_context) for _ in range(7)]
+    for _ in range(4):
+        sandbox.create_code_context()
+    with ThreadPoolExecutor(3) as pool:  # they race for the last two places
+        made = [pool.submit(sandbox.create_code_context) for _ in range(3)]
     (refusal,) = filter(None, (each.exception() for each in made))
     assert "at most 8 contexts" in str(refusal)
 

@@ -58,17 +58,19 @@ async def test_a_pause_ends_commands_and_watchers_and_everyone_is_told(create):
         command.wait()
 
 
+def use_pids_below(pid):
+    return f"until (( $(echo $BASHPID) >= {pid - 1} )); do :; done"
+
+
 def test_a_fork_is_told_of_what_it_lacks_and_gives_its_pid_to_no_other(create):
     sandbox = create()
-    # It uses up pids first, so that the fork's own commands come to the one that is left.
-    script = "for n in {1..10}; do /bin/true; done; sleep 300 &>/dev/null & echo $!"
+    # Threads take pids too, so a new sandbox has used some dozens.
+    script = f"{use_pids_below(200)}; sleep 3000 &>/dev/null & echo $!"
     left = int(sandbox.commands.run(script).stdout)
     (fork,) = sandbox.fork()
-    results = [fork.commands.run("echo $$", shell=["sh", "-c"])]
-    while int(results[-1].stdout) < left:
-        results.append(fork.commands.run("echo $$", shell=["sh", "-c"]))
-    assert f"no longer run (pid {left})" in results[0].stderr
-    assert int(results[-2].stdout) < left < int(results[-1].stdout)
+    first = fork.commands.run(f"echo $$; {use_pids_below(left)}")
+    assert f"no longer run (pid {left})" in first.stderr
+    assert int(first.stdout) < left < int(fork.commands.run("echo $$").stdout)
     assert sandbox.commands.run(f"kill {left}").stderr == ""
 
 
@@ -81,6 +83,7 @@ def replicas(tmp_path_factory):
         flags += ["--checkpoint-store", shared / "checkpoints", "--checkpoint-delay", "0.2s"]
         flags += ["--drain-timeout", "1h", "--disk", "64m", "--memory", "256m"]
         flags += ["--max-upload-bytes", "1m", "--max-requests", "6"]
+        flags += ["--lease-ttl", "5m"]  # or a replica that stalls would lose its sandbox
         with (
             Daemon(tmp_path_factory.mktemp("one"), *flags) as one,
             Daemon(tmp_path_factory.mktemp("two"), *flags, "--deployment", one._deployment) as two,
@@ -199,4 +202,4 @@ async def test_commands_and_polled_watchers_outlive_their_replica(replicas, remo
 
     remote.files.write("gate", "")
     assert remote.commands.connect(command.pid).wait().stdout == "meanwhile\n"
-    assert {event.name for event in polled.get_new_events()} == {"gate"}
+    assert {event.name for event in wait_until(polled.get_new_events)} == {"gate"}

@@ -1,6 +1,6 @@
 """Pausing, resuming and forking, which go through checkpoints."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from e2b import SandboxException, SandboxState, TimeoutException
@@ -83,9 +83,13 @@ def test_a_sandbox_runs_on_while_the_checkpoint_store_is_down(tmp_path):
         store.touch()
         sandbox.run_code(STATE)
         sandbox.set_timeout(1)
-        wait_until(lambda: "could not be paused" in stderr(sandbox.run_code("1")))
+        # A cell sent just as the time runs out may be refused, so none is sent until it is put off.
+        due = datetime.now(UTC) + timedelta(seconds=1)
+        wait_until(lambda: sandbox.get_info().end_at > due)
         sandbox.set_timeout(600)
-        assert value(sandbox, READ_STATE) == "([1], 'kept')"
+        execution = sandbox.run_code(READ_STATE)
+        assert "could not be paused" in stderr(execution)
+        assert execution.text == "([1], 'kept')"
 
 
 def test_forks_start_alike_and_go_their_own_ways(sdk):

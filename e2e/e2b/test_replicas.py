@@ -13,7 +13,7 @@ def replicas(tmp_path_factory, tmp_path):
         flags = [*config_flags(tmp_path), "--redis-url", url, "--pool", "0"]
         flags += ["--checkpoint-store", tmp_path / "checkpoints"]
         with (
-            Daemon(tmp_path_factory.mktemp("one"), *flags, "--lease-ttl", "4s") as one,
+            Daemon(tmp_path_factory.mktemp("one"), *flags) as one,
             Daemon(tmp_path_factory.mktemp("two"), *flags, "--deployment", one._deployment) as two,
         ):
             yield one, two
