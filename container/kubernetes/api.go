@@ -116,9 +116,17 @@ func (a *api) pod(ctx context.Context, name string) (*core.Pod, error) {
 		return pod, nil
 	case isMissing(err):
 		return nil, fmt.Errorf("%w: there is no pod %s", container.ErrGone, name)
+	case isOverdue(ctx): // The client's rate limiter may know before the context, and says so only in words.
+		<-ctx.Done()
+		return nil, unknowable("read the pod", ctx.Err())
 	default: // A refusal says as little about the sandbox as silence does.
 		return nil, unknowable("read the pod", err)
 	}
+}
+
+func isOverdue(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && !time.Now().Before(deadline)
 }
 
 func unknowable(op string, err error) error {

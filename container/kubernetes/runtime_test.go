@@ -1,12 +1,14 @@
 package kubernetes
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,6 +53,18 @@ func runtimeAt(t *testing.T, server string) *Runtime {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, r.Close()) })
 	return r
+}
+
+// lateTimer is a context that ends a while after its deadline, as on a busy machine.
+type lateTimer struct{ context.Context }
+
+func (lateTimer) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
+func TestAPassedDeadlineIsNamedBeforeItsTimerFires(t *testing.T) {
+	r := runtimeAt(t, "http://127.0.0.1:0")
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	assert.ErrorIs(t, r.Ping(lateTimer{ctx}), context.DeadlineExceeded)
 }
 
 func TestAnOutageIsNotALostSandbox(t *testing.T) {
