@@ -151,16 +151,20 @@ func TestPodWaitsForANodeThatAnAutoscalerHasPromised(t *testing.T) {
 	label := newName()
 	r, promised, forlorn := newRuntime(t, Options{NodeSelector: map[string]string{label: "yes"}}), newSpec(t), newSpec(t)
 	forlorn.ID = "02"
-	created := make(chan error, 1)
-	go func() { created <- r.Create(t.Context(), promised) }()
+	require.NoError(t, r.api.create(t.Context(), r.pod(promised)))
 	pod := awaitPod(t, r, promised.ID, exists)
 	testbed.Apply(t, fmt.Sprintf(scaleUp, pod.Name, pod.Namespace, pod.UID))
+	started := make(chan error, 1)
+	go func() { // Its patience begins only now, however long the promise took.
+		_, err := r.awaitStart(t.Context(), pod.Name, promised.Secret)
+		started <- err
+	}()
 	time.Sleep(watchSpan) // The first pod is judged again before the second is.
 
 	assert.Regexp(t, "the pod cannot be scheduled: .*didn't match Pod's node affinity/selector", contract.Refusal(t, r, forlorn))
 	testbed.InCluster(t, "kubectl", "label", "node", "node", label+"=yes")
 	defer testbed.InCluster(t, "kubectl", "label", "node", "node", label+"-")
-	assert.NoError(t, <-created)
+	assert.NoError(t, <-started)
 }
 
 func TestPodIsHeldBackForALatePolicy(t *testing.T) {

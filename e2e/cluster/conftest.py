@@ -55,7 +55,6 @@ def release(redis, s3, images):
                 "sandboxes": {"networkPolicy": "unenforced", "quota": {"pods": 20}},
                 # Tests say when a checkpoint is taken.
                 "settings": {"pool": 1, "checkpoint-delay": "1h"},
-                "resources": {"requests": {"cpu": "10m"}},
             }
         )
         redis.await_start()

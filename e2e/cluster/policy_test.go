@@ -3,11 +3,15 @@
 package cluster
 
 import (
-	"bufio"
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
-	"net/netip"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +21,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	core "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kernelboxd/kernelboxd/e2e/internal/harness"
 	"github.com/kernelboxd/kernelboxd/internal/testbed"
@@ -36,35 +43,64 @@ func kernelboxd(t *testing.T, deployment string, args ...string) (string, int) {
 	return string(output), cmd.ProcessState.ExitCode()
 }
 
-// cutOff stands in for a network plugin that enforces policies, which the test
-// cluster lacks. Pods with these labels can open no connection to the node.
-func cutOff(t *testing.T, selector string) {
+// cutOff stands in for a network plugin that enforces policies, which the test cluster lacks.
+// It returns a kubeconfig that leads through a proxy. Before a daemon learns the address of
+// a pod with one of these roles, that pod has lost the right to connect to the node.
+func cutOff(t *testing.T, roles ...string) (kubeconfig string) {
 	t.Helper()
 	cluster := filepath.Join(harness.Root(t), "scripts", "cluster.sh")
-	rule := func(action string, pod netip.Addr) {
-		output, err := exec.Command(cluster, "exec", "iptables", "--wait", action, "INPUT", "--source", pod.String(), "--protocol", "tcp", "--syn", "--jump", "DROP").CombinedOutput()
+	rule := func(action, address string) {
+		output, err := exec.Command(cluster, "exec", "iptables", "--wait", action, "INPUT", "--source", address, "--protocol", "tcp", "--syn", "--jump", "DROP").CombinedOutput()
 		assert.NoError(t, err, "%s", output)
 	}
-	watch := exec.CommandContext(t.Context(), cluster, "exec", "kubectl", "get", "pods", "--namespace", namespace.Name,
-		"--selector", selector, "--watch", "--output", `jsonpath={.status.podIP}{"\n"}`)
-	addresses, err := watch.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, watch.Start())
-	var enforcing sync.WaitGroup
-	t.Cleanup(enforcing.Wait)
-	enforcing.Go(func() {
-		cut := map[netip.Addr]bool{}
-		for lines := bufio.NewScanner(addresses); lines.Scan(); {
-			if pod, err := netip.ParseAddr(lines.Text()); err == nil && !cut[pod] {
-				cut[pod] = true
-				rule("--insert", pod)
-			}
-		}
-		_ = watch.Wait() // The end of the test has killed it.
-		for pod := range cut {
-			rule("--delete", pod)
+	var mu sync.Mutex
+	cut := map[string]bool{}
+	t.Cleanup(func() {
+		for address := range cut {
+			rule("--delete", address)
 		}
 	})
+	return spyOnPods(t, func(pod *core.Pod) {
+		mu.Lock()
+		defer mu.Unlock()
+		if address := pod.Status.PodIP; address != "" && !cut[address] && slices.Contains(roles, pod.Labels["kernelboxd.role"]) {
+			cut[address] = true
+			rule("--insert", address)
+		}
+	})
+}
+
+// spyOnPods returns a kubeconfig whose user reads no pod before see has returned for it.
+func spyOnPods(t *testing.T, see func(*core.Pod)) (kubeconfig string) {
+	t.Helper()
+	config, err := clientcmd.BuildConfigFromFlags("", namespace.Kubeconfig)
+	require.NoError(t, err)
+	server, err := url.Parse(config.Host)
+	require.NoError(t, err)
+	proxy := httputil.NewSingleHostReverseProxy(server)
+	proxy.Transport, err = rest.TransportFor(config)
+	require.NoError(t, err)
+	proxy.ModifyResponse = func(response *http.Response) error {
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		if pod := new(core.Pod); json.Unmarshal(body, pod) == nil {
+			see(pod)
+		}
+		response.Body = io.NopCloser(bytes.NewReader(body))
+		return err
+	}
+	spy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("watch") { // The daemon then polls.
+			w.WriteHeader(http.StatusMethodNotAllowed)
+			return
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	t.Cleanup(spy.Close)
+	kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
+	const settings = `{current-context: a, contexts: [{name: a, context: {cluster: a, namespace: %s}}], clusters: [{name: a, cluster: {server: %q}}]}`
+	require.NoError(t, os.WriteFile(kubeconfig, fmt.Appendf(nil, settings, namespace.Name, spy.URL), 0o600))
+	return kubeconfig
 }
 
 func TestDaemonRefusesAPolicyThatIsNotEnforced(t *testing.T) {
@@ -82,8 +118,7 @@ spec: {podSelector: {matchLabels: {kernelboxd.deployment: ignored}}, policyTypes
 
 func TestDaemonDoesNotTakeABrokenNetworkForAPolicy(t *testing.T) {
 	t.Parallel()
-	cutOff(t, "kernelboxd.deployment=broken")
-	output, code := kernelboxd(t, "broken", "serve")
+	output, code := kernelboxd(t, "broken", "serve", "--kubeconfig", cutOff(t, "sandbox", "control"))
 	assert.Equal(t, 1, code)
 	assert.Contains(t, output, "the network policy cannot be checked: even a pod labelled kernelboxd.role=control cannot connect")
 }
@@ -91,15 +126,14 @@ func TestDaemonDoesNotTakeABrokenNetworkForAPolicy(t *testing.T) {
 // A missing runtime class keeps the probe from running as the daemon starts.
 func TestNoSandboxIsMadeUntilThePolicyIsSeenAtWork(t *testing.T) {
 	t.Parallel()
-	d := harness.StartWith(t, harness.Options{Env: onCluster(t), Flags: []string{"--isolation", namespace.Name}})
+	d := harness.StartWith(t, harness.Options{Env: onCluster(t), Flags: []string{"--isolation", namespace.Name, "--kubeconfig", cutOff(t, "sandbox")}})
 	d.AwaitLog(t, "no sandbox will be made until the network policy has been checked")
 	s := d.Session(t)
 	assert.Regexp(t, "check the network policy: .*RuntimeClass", s.BeginRun("1").Wait().Problem(http.StatusServiceUnavailable, "sandbox_unavailable"))
 
-	cutOff(t, "kernelboxd.role=sandbox,kernelboxd.deployment="+d.Deployment)
 	testbed.Apply(t, "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: "+namespace.Name+"}, handler: runc}")
 	assert.Equal(t, "42", s.Eval("6 * 7"))
-	d.AwaitLog(t, "the network policy (is enforced|applies late)")
+	d.AwaitLog(t, "the network policy is enforced")
 	onlyPod(t, d)
 }
 

@@ -1,21 +1,17 @@
-"""Real Redis and S3 servers at the node's address, where pods reach them."""
+"""Real Redis and S3 servers at the node's address, where pods reach them.
+
+The cluster has a network of its own, so their usual ports are free.
+"""
 
 import os
 import secrets
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack
 
 from harness import ROOT, wait_until
 
 NODE = os.environ.get("CLUSTER_NODE_IP")
-
-
-def free_ports(count):
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server((NODE, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
 
 
 class Server:
@@ -50,7 +46,7 @@ class Server:
 
 class Redis(Server):
     def __init__(self, directory):
-        (port,), password = free_ports(1), secrets.token_hex(16)
+        port, password = 6379, secrets.token_hex(16)
         self.url = f"redis://:{password}@{NODE}:{port}"
         command = ["redis-server", "--bind", NODE, "--port", str(port), "--requirepass", password]
         super().__init__(directory, port, [*command, "--appendonly", "yes"])
@@ -60,17 +56,14 @@ class S3(Server):
     """SeaweedFS, which makes a bucket when it is first written to."""
 
     def __init__(self, directory):
-        parts = ("s3", "master", "volume", "filer")
-        names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
-        ports = dict(zip(names, free_ports(len(names)), strict=True))
-        self.url = f"s3://checkpoints?endpoint=http://{NODE}:{ports['s3.port']}&region=us-east-1"
+        port = 8333
+        self.url = f"s3://checkpoints?endpoint=http://{NODE}:{port}&region=us-east-1"
         self.keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
         weed = shutil.which(ROOT / ".cache" / "s3" / "bin" / "weed") or shutil.which("weed")
         command = [weed, "server", "-s3", "-dir=.", f"-ip={NODE}", f"-ip.bind={NODE}"]
         command += ["-master.telemetry=false", "-master.telemetry.url=", "-master.peers=none"]
         command += ["-master.volumeSizeLimitMB=1024", "-volume.max=16", "-volume.minFreeSpace=0"]
         command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
-        command += ["-s3.port.iceberg=0", "-s3.iam=false"]
-        command += [f"-{name}={port}" for name, port in ports.items()]
+        command += [f"-s3.port={port}", "-s3.port.iceberg=0", "-s3.iam=false"]
         env = {"HOME": directory, "TMPDIR": directory, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        super().__init__(directory, ports["s3.port"], command, env | self.keys)
+        super().__init__(directory, port, command, env | self.keys)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 from harness import held_cell, wait_started
@@ -107,6 +108,14 @@ def probe_counts(pods, kind, result):
     return [sum(int(x.split()[-1]) for x in lines if f'pod="{pod}"' in x) for pod in sorted(pods)]
 
 
+def readiness(release, pod):
+    """Ask the pod itself, since the kubelet stops reporting a probe that has failed often."""
+    if address := get(release.here, "pod", pod)["status"].get("podIP"):
+        with suppress(httpx.ConnectError):
+            return httpx.get(f"http://{address}:8080/readyz", timeout=60).status_code
+    return None
+
+
 def test_without_redis_replicas_serve_on_and_a_new_one_waits(release, redis, daemon, client):
     client.execute("one", "unsavable = (n for n in ['from memory'])")
     old = names(release.daemons())
@@ -117,7 +126,9 @@ def test_without_redis_replicas_serve_on_and_a_new_one_waits(release, redis, dae
         passes = max(probe_counts(old, "Readiness", "successful"))
         kubectl(*scale, "3")
         new = eventually(lambda: names(release.daemons()) - old)
-        eventually(lambda: "statuscode: 503" in kubectl(release.here, "describe", "pod", *new))
+        eventually(lambda: readiness(release, *new) == 503)
+        (refusals,) = probe_counts(new, "Startup", "failed")
+        eventually(lambda: probe_counts(new, "Startup", "failed")[0] > refusals)
         eventually(lambda: min(probe_counts(old, "Readiness", "successful")) > passes + 1)
         assert probe_counts(old, "Readiness", "failed") == failures
         assert names(filter(is_ready, release.daemons())) == old
