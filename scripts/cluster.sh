@@ -95,11 +95,16 @@ load() {
 }
 
 down() {
+	local dir deadline=$((SECONDS + 120))
 	if is_up; then
 		# The kernel ends the rest of the namespace, and the mounts and the network go with it.
 		kill -KILL "$node"
+		# It is the last to go. Until then, the others may write files and make cgroups.
+		while [ -e "/proc/$node" ]; do
+			[ $SECONDS -lt $deadline ] || die "the cluster's first process, $node, did not end"
+			sleep 0.2
+		done
 	fi
-	local dir deadline=$((SECONDS + 120))
 	for dir in /sys/fs/cgroup/{,*/}"$CGROUP"; do
 		until [ ! -d "$dir" ] || find "$dir" -depth -type d -delete 2>/dev/null; do
 			[ $SECONDS -lt $deadline ] || die "$dir still holds processes"
