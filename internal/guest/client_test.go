@@ -6,6 +6,7 @@ import (
 	"net"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -130,6 +131,39 @@ func TestAnyBytesCountAsLifeAndCannotHoldACall(t *testing.T) {
 		assert.False(t, lost(client))
 		time.Sleep(2 * time.Second)
 	})
+}
+
+func TestAFailedWriteIsALostConnection(t *testing.T) {
+	for range 200 { // the caller and yamux race to hear of it
+		near, far := net.Pipe()
+		conn := &breakableConn{Conn: near}
+		var greeted sync.WaitGroup
+		greeted.Go(func() {
+			_ = wire.ReadJSON(far, guest.MaxHello, &guest.Hello{})
+			_ = wire.WriteJSON(far, guest.Reply{})
+			_, _ = far.Read(make([]byte, 1<<10)) // the request for events
+		})
+		client, err := guest.Attach(t.Context(), conn, guest.Options{})
+		require.NoError(t, err)
+		greeted.Wait()
+		conn.broken.Store(true)
+		_, err = client.Usage(t.Context())
+		require.ErrorIs(t, err, guest.ErrDisconnected)
+		require.True(t, lost(client))
+		require.NoError(t, client.Close())
+	}
+}
+
+type breakableConn struct {
+	net.Conn
+	broken atomic.Bool
+}
+
+func (c *breakableConn) Write(p []byte) (int, error) {
+	if c.broken.Load() {
+		return 0, io.ErrClosedPipe
+	}
+	return c.Conn.Write(p)
 }
 
 func TestAGuestMayNotOpenStreamsOrPing(t *testing.T) {

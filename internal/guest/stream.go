@@ -78,8 +78,8 @@ func (s *stream) Write(p []byte) (int, error) {
 }
 
 func (s *stream) explain(err error) error {
-	if errors.Is(err, yamux.ErrConnectionWriteTimeout) {
-		s.client.disconnect() // half of the write may yet be sent
+	if !sparesConnection(err) {
+		s.client.disconnect() // yamux reports a failed write before it closes, and may yet send half of a late one
 	}
 	switch {
 	case err == nil:
@@ -92,6 +92,11 @@ func (s *stream) explain(err error) error {
 		return os.ErrDeadlineExceeded
 	}
 	return err
+}
+
+func sparesConnection(err error) bool {
+	return err == nil || errors.Is(err, io.EOF) ||
+		errors.Is(err, yamux.ErrTimeout) || errors.Is(err, yamux.ErrStreamClosed) || errors.Is(err, yamux.ErrConnectionReset)
 }
 
 // CloseWrite sends EOF and goes on reading.
