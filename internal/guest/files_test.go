@@ -72,7 +72,8 @@ func TestFiles(t *testing.T) {
 		_, err = s.WriteFile(within(t), "keep/old", io.MultiReader(strings.NewReader("new"), onRead(func() { _ = s.Close() })))
 		require.ErrorIs(t, err, guest.ErrDisconnected)
 		s.attach(t)
-		assert.Equal(t, "old\nold", s.sh(t, "ls -A keep; cat keep/old"))
+		until(t, "the guest to clear up", func() bool { return s.sh(t, "ls -A keep") == "old" })
+		assert.Equal(t, "old", s.sh(t, "cat keep/old"))
 	})
 
 	t.Run("each fault has its code", func(t *testing.T) {

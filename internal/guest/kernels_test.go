@@ -49,7 +49,7 @@ assert open("/proc/self/oom_score_adj").read() == "900\n"`)
 	t.Run("a stop kills this cell's processes and no others", func(t *testing.T) {
 		s.ok(t, `subprocess.Popen(["sleep", "101"])
 subprocess.Popen("until [ -e go ]; do sleep .05; done; sleep 102; :", shell=True)`)
-		cell := s.send(t, `open("go", "w"); subprocess.Popen(["sleep", "201"])
+		cell := s.send(t, `print("begun"); open("go", "w"); subprocess.Popen(["sleep", "201"])
 os.system("(setsid env -i sleep 202 &); (sleep 203 &)"); time.sleep(600)`, 0)
 		s.sh(t, "(setsid env -i sleep 103 &)")
 		s.awaitSleepers(t, "101 102 103 201 202 203")
@@ -57,6 +57,7 @@ os.system("(setsid env -i sleep 202 &); (sleep 203 &)"); time.sleep(600)`, 0)
 		require.NoError(t, err)
 		assert.Equal(t, guest.StopInterrupt, outcome.Stopped)
 		assert.Nil(t, outcome.Exit)
+		assert.Contains(t, fmt.Sprintf("%s", outcome.Outputs), "begun")
 		assert.Equal(t, "101 102 103", s.sleepers(t))
 	})
 
@@ -79,16 +80,17 @@ os.system("(setsid env -i sleep 202 &); (sleep 203 &)"); time.sleep(600)`, 0)
 	})
 
 	t.Run("the deadline holds with no daemon", func(t *testing.T) {
-		cell := s.send(t, `print("begun"); open("begun", "w"); time.sleep(600)`, 0.2)
+		cell := s.send(t, "time.sleep(600)", 0.2)
 		until(t, "the cell to begin", func() bool {
-			_, err := s.read(t, "begun")
-			return err == nil
+			kernel, err := s.EnsureKernel(within(t), kernelID, nil)
+			require.NoError(t, err)
+			return kernel.Cell == cell || s.hasEnded(cell)
 		})
 		s.attach(t)
 		outcome, err := s.AwaitCell(within(t), kernelID, cell)
 		require.NoError(t, err)
 		assert.Equal(t, guest.StopTimeout, outcome.Stopped)
-		assert.Contains(t, fmt.Sprintf("%s", outcome.Outputs), "begun")
+		assert.Contains(t, fmt.Sprintf("%s", outcome.Outputs), "KeyboardInterrupt")
 	})
 
 	t.Run("a deaf cell costs the kernel but not earlier processes", func(t *testing.T) {

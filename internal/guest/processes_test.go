@@ -113,7 +113,7 @@ func TestProcesses(t *testing.T) {
 	})
 
 	t.Run("the deadline needs no daemon, and kills all", func(t *testing.T) {
-		p := bash("(setsid sleep 311 &); sleep 312")
+		p := bash("echo; (setsid sleep 311 &); sleep 312") // unread output keeps the end from the first reader
 		p.Timeout = 2 * time.Second
 		_, which := s.start(t, p)
 		s.attach(t)
@@ -181,8 +181,11 @@ func TestProcesses(t *testing.T) {
 	})
 
 	t.Run("the disk limit applies with no reader", func(t *testing.T) {
-		output, which := s.start(t, bash("for ((i = 0; ; i++)); do head -c 8M /dev/zero >fill$i; sleep .02; done"))
+		p := bash("read; for ((i = 0; ; i++)); do head -c 8M /dev/zero >fill$i; sleep .02; done")
+		p.Stdin = true
+		output, which := s.start(t, p)
 		output.Close()
+		require.NoError(t, s.CloseInput(within(t), which))
 		s.awaitNoProcesses(t)
 		_, end := wait(t, s.follow(t, which))
 		assert.True(t, end.DiskFull)

@@ -121,6 +121,16 @@ func (s *sandbox) nextEvent(t testing.TB) guest.Event {
 	return guest.Event{}
 }
 
+// hasEnded takes the events that have come, up to the cell's end.
+func (s *sandbox) hasEnded(cell string) bool {
+	for len(s.events) > 0 {
+		if (<-s.events).Cell == cell {
+			return true
+		}
+	}
+	return false
+}
+
 func (s *sandbox) finish(t testing.TB, cell string) guest.Outcome {
 	for s.nextEvent(t).Cell != cell { //nolint:revive // skips earlier events
 	}

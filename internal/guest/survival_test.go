@@ -118,8 +118,8 @@ def fill(make):
 	})
 
 	t.Run("a background writer is killed, and the running cell is not", func(t *testing.T) {
-		s.ok(t, `writer = subprocess.Popen("while :; do printf %100000s >>log; sleep .05; done", shell=True)`)
-		s.ok(t, `assert writer.wait() == -9; os.system("rm f* log")`)
+		s.ok(t, `writer = subprocess.Popen("read _; while :; do printf %100000s >>log; sleep .05; done", shell=True, stdin=subprocess.PIPE)`)
+		s.ok(t, `writer.stdin.close(); assert writer.wait() == -9; os.system("rm f* log")`)
 	})
 
 	t.Run("one large file meets the rlimit", func(t *testing.T) {
@@ -152,11 +152,17 @@ def fill(make):
 	t.Run("a locked folder counts", func(t *testing.T) {
 		_, result := s.command(t, guest.Command{Script: "mkdir -m 300 d; while :; do head -c 4M /dev/zero >d/$((n++)); sleep .01; done"})
 		assert.True(t, result.DiskFull)
-		assert.Equal(t, "300", s.sh(t, "stat -c %a d; chmod 700 d; rm -r d"))
+		// Each measurement unlocks it for a moment, and then locks it again.
+		until(t, "the folder to be locked", func() bool { return s.sh(t, "stat -c %a d") == "300" })
+		s.sh(t, "until chmod 700 d && rm -r d; do :; done")
 	})
 
 	t.Run("a thread that fills deleted files costs the kernel", func(t *testing.T) {
-		s.ok(t, `threading.Timer(.2, fill, [lambda n: tempfile.TemporaryFile(dir="/home/user")]).start()`)
+		s.ok(t, `def fill_later():
+    while not os.path.exists("/tmp/go"): time.sleep(.01)
+    fill(lambda n: tempfile.TemporaryFile(dir="/home/user"))
+threading.Thread(target=fill_later).start()`)
+		s.sh(t, ": >/tmp/go")
 		exit := s.nextEvent(t).Exit
 		require.NotNil(t, exit)
 		assert.Equal(t, guest.StopDisk, exit.Killed)
