@@ -3,7 +3,6 @@ package docker
 import (
 	"context"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelboxd/kernelboxd/container"
+	"github.com/kernelboxd/kernelboxd/internal/store/storetest"
 )
 
 func TestEngineDescribesItself(t *testing.T) {
@@ -29,10 +29,7 @@ func TestEngineDescribesItself(t *testing.T) {
 
 func TestRemoteEngineThatComesAndGoes(t *testing.T) {
 	direct, spec := newRuntime(t, Options{}), newSpec(t, "01")
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, free.Close())
-	address := free.Addr().String()
+	address := storetest.FreeAddr(t)
 	r, ctx := runtimeAt(t, address, direct.opts.Deployment), t.Context()
 
 	requireUnavailable := func() {

@@ -3,6 +3,7 @@ package storetest
 import (
 	"bufio"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -43,10 +44,18 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 	return r
 }
 
-// FreeAddr returns a loopback address on which nothing listens.
+// FreeAddr returns a loopback address on which nothing listens. Its port is below
+// those that the system hands out, so it stays free while a server is down.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	var listener net.Listener
+	var err error
+	for range 100 {
+		port := 20_000 + rand.IntN(10_000) //nolint:gosec // no secret
+		if listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
+			break
+		}
+	}
 	require.NoError(t, err)
 	require.NoError(t, listener.Close())
 	return listener.Addr().String()
