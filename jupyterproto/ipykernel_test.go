@@ -51,7 +51,7 @@ func TestIPykernel(t *testing.T) {
 	assert.Contains(t, string(help.Payload[0].Data["text/plain"]), "number of items")
 
 	failed := run("cell", `from IPython.display import clear_output
-print("L\udc9fR", flush=True)
+print("L\udc9fR\n", end="", flush=True)  # one write, so one message
 display(7, display_id="d")
 clear_output(wait=True)
 {}["col"]`)

@@ -2,6 +2,7 @@ package kernel_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"strings"
 	"testing"
@@ -104,7 +105,8 @@ func TestWithAStockKernel(t *testing.T) {
 
 	t.Run("CloseEndsEveryWait", func(t *testing.T) {
 		k := mustConnect(t, stock, nil)
-		call, _ := start(t, k, "slow", "import time; time.sleep(0.5)")
+		gate := t.TempDir() // removed as this subtest ends
+		call, _ := start(t, k, "held", fmt.Sprintf("import os, time\nwhile os.path.exists(%q): time.sleep(0.01)", gate))
 		k.Close()
 		_, err := call.Wait(t.Context())
 		assert.ErrorIs(t, err, kernel.ErrClosed)

@@ -86,9 +86,11 @@ func (e quotingError) Error() string  { return string(e) }
 func (quotingError) Redacted() string { return "something" }
 
 func TestErrorsLoseWhatTheyQuote(t *testing.T) {
-	out := openOutput()
-	log := New(out, "json", slog.LevelInfo)
-	defer log.Close()
-	log.Warn("failed", "err", errors.Join(fmt.Errorf("save: %w", quotingError("a")), fmt.Errorf("%w: %w", errors.New("load"), quotingError("secret"))))
-	assert.Contains(t, out.String(), `"err":"save: something\nload: something"`)
+	synctest.Test(t, func(t *testing.T) {
+		out := openOutput()
+		log := New(out, "json", slog.LevelInfo)
+		defer log.Close()
+		log.Warn("failed", "err", errors.Join(fmt.Errorf("save: %w", quotingError("a")), fmt.Errorf("%w: %w", errors.New("load"), quotingError("secret"))))
+		assert.Contains(t, out.String(), `"err":"save: something\nload: something"`)
+	})
 }

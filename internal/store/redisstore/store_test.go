@@ -150,15 +150,15 @@ func TestRedisThatTakesNoWritesIsUnavailable(t *testing.T) {
 func TestLoadingRedisIsUnavailable(t *testing.T) {
 	server := storetest.StartRedis(t, "--key-load-delay", "50000", "--loading-process-events-interval-bytes", "1024", "--rdbcompression", "no")
 	s := mustOpen(t, server.URL, "d")
-	for i := range 40 {
-		do(t, s, "set", i, make([]byte, 2048))
-	}
+	// They take two minutes to load, unless the delay is lifted.
+	do(t, s, "eval", "for i = 1, 2400 do redis.call('set', i, ARGV[1]) end return 1", 0, make([]byte, 2048))
 	server.Stop()
 	loading := make(chan error, 1)
 	go func() {
 		for {
 			if _, err := s.ID(t.Context()); err == nil || strings.Contains(err.Error(), "LOADING") {
 				loading <- err
+				s.client.ConfigSet(t.Context(), "key-load-delay", "0")
 				return
 			}
 			time.Sleep(10 * time.Millisecond)
