@@ -24,7 +24,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	}
 	arch := run(t, exec.Command("docker", "version", "--format", "{{.Server.Arch}}"))
 	program := filepath.Join(t.TempDir(), "test")
-	build := exec.Command("go", "test", "-c", "-o", program)
+	build := exec.Command("go", "test", "-c", "-trimpath", "-o", program)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
 	run(t, build)
 
