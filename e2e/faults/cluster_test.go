@@ -36,23 +36,13 @@ type replica struct {
 	link *harness.Forwarder
 }
 
-// startCluster has a Redis that keeps every write it has answered. The options' flags beat its own.
+// startCluster has a Redis that keeps every write it has answered, even if it is killed. That takes
+// no fsync, which a busy disk can hold up for longer than a lease. The options' flags beat its own.
 func startCluster(t testing.TB, size int, options harness.Options) *cluster {
 	t.Helper()
-	c := &cluster{t: t, redis: storetest.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always", "--repl-diskless-sync-delay", "0"), checkpoints: t.TempDir()}
-	flags := options.Flags
+	c := &cluster{t: t, redis: storetest.StartRedis(t, "--appendonly", "yes", "--appendfsync", "no", "--repl-diskless-sync-delay", "0"), checkpoints: t.TempDir()}
 	for range size {
-		r := &replica{link: harness.Forward(t, "tcp", c.redis.Addr)}
-		options.Flags = slices.Concat([]string{
-			"--listen", ownLoopback() + ":0", "--redis-url", "redis://" + r.link.Addr, "--checkpoint-store", c.checkpoints,
-			"--lease-ttl", "2s", "--reap-interval", "2s",
-		}, flags)
-		if len(c.replicas) == 0 {
-			r.Daemon = harness.StartWith(t, options)
-		} else {
-			r.Daemon = c.replicas[0].ReplicaWith(t, options)
-		}
-		c.replicas = append(c.replicas, r)
+		c.addReplica(options)
 	}
 	var err error
 	c.store, err = redisstore.Open(c.redis.URL, c.replicas[0].Deployment, nil)
@@ -60,6 +50,21 @@ func startCluster(t testing.TB, size int, options harness.Options) *cluster {
 	c.raw = redis.NewClient(&redis.Options{Addr: c.redis.Addr})
 	t.Cleanup(func() { _, _ = c.store.Close(), c.raw.Close() })
 	return c
+}
+
+func (c *cluster) addReplica(options harness.Options) {
+	c.t.Helper()
+	r := &replica{link: harness.Forward(c.t, "tcp", c.redis.Addr)}
+	options.Flags = slices.Concat([]string{
+		"--listen", ownLoopback() + ":0", "--redis-url", "redis://" + r.link.Addr, "--checkpoint-store", c.checkpoints,
+		"--lease-ttl", "2s", "--reap-interval", "2s",
+	}, options.Flags)
+	if len(c.replicas) == 0 {
+		r.Daemon = harness.StartWith(c.t, options)
+	} else {
+		r.Daemon = c.replicas[0].ReplicaWith(c.t, options)
+	}
+	c.replicas = append(c.replicas, r)
 }
 
 // ownLoopback keeps other tests off the address of a replica while it is down.

@@ -74,7 +74,7 @@ func TestAnEmptiedRedis(t *testing.T) {
 
 func TestATTLEndsAHibernatedSessionUnasked(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, 1, harness.Options{Flags: []string{onlyWhenAsked}})
+	c := startCluster(t, 1, harness.Options{Flags: []string{steadyLeases, onlyWhenAsked}})
 	s := c.thread(0, "t")
 	s.OK("x = 1", harness.JSON{"session": harness.JSON{"ttl": 3600}})
 	s.Post("/hibernate", nil).Want(http.StatusOK)

@@ -113,18 +113,20 @@ func insist(s *harness.Session, code, key string) harness.Reply {
 
 func TestAFormerOwnerIsFenced(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, 2, harness.Options{Flags: []string{onlyWhenAsked}})
+	options := harness.Options{Flags: []string{onlyWhenAsked}}
+	c := startCluster(t, 1, options) // alone, or a late heartbeat could cost it the first cell
 	insist(c.thread(0, "t"), "x = 1; unsaveable = (n for n in range(9))", "first")
 	container := c.container("t")
-	sides := func() (owner *replica, atOwner, atOther *harness.Session) {
-		owner = c.owner("t")
+	sides := func(owner *replica) (atOwner, atOther *harness.Session) {
 		i := slices.Index(c.replicas, owner)
-		return owner, c.thread(i, "t"), c.thread(1-i, "t")
+		return c.thread(i, "t"), c.thread(1-i, "t")
 	}
 
 	// Paused, it wakes with a memory in which the key is new.
-	owner, atOld, atNew := sides()
+	owner := c.replicas[0]
 	owner.Signal(t, syscall.SIGSTOP)
+	c.addReplica(options)
+	atOld, atNew := sides(owner)
 	c.awaitTakeover("t", owner)
 	adopted := insist(atNew, "x += 10; x", "k")
 	assert.Equal(t, []string{"kept", "RETURN VALUE:\n11"}, []string{adopted.State, adopted.Text})
@@ -133,12 +135,14 @@ func TestAFormerOwnerIsFenced(t *testing.T) {
 	assert.Equal(t, []any{true, adopted.ExecutionID}, []any{late.Replayed, late.ExecutionID})
 
 	// Cut off from Redis, it cannot learn of its loss, and the guest must refuse it.
-	owner, atOld, atNew = sides()
+	owner = c.owner("t")
+	atOld, atNew = sides(owner)
 	owner.link.Cut()
 	c.awaitTakeover("t", owner)
 	assert.Equal(t, "0", insist(atNew, "next(unsaveable)", "next").Result)
-	atOld.BeginRun("x = 'stale'").Wait().Want(http.StatusServiceUnavailable)
+	// The command comes first: a cell that is sent before the stream is seen to be closed has an unknown outcome.
 	atOld.BeginCommand("touch stale").Wait().Want(http.StatusServiceUnavailable)
+	atOld.BeginRun("x = 'stale'").Wait().Want(http.StatusServiceUnavailable)
 	atOld.Do(http.MethodDelete, atOld.Path(""), nil).Want(http.StatusServiceUnavailable)
 	owner.link.Mend()
 
