@@ -1,6 +1,7 @@
 """What a caller or a cell wrote stays text."""
 
 import httpx
+from harness import DEADLINE
 from playwright.sync_api import expect
 
 from kernelboxd import SessionOptions
@@ -52,7 +53,8 @@ def test_markup_is_never_part_of_the_page(page, visit, daemon):
 
 
 def test_the_policy_would_stop_markup_that_got_through(page, visit, daemon):
-    policy = httpx.get(daemon.url, trust_env=False).headers["Content-Security-Policy"]
+    response = httpx.get(daemon.url, timeout=DEADLINE, trust_env=False)
+    policy = response.headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy
     assert "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy

@@ -17,8 +17,19 @@ def press(page, name):
 
 
 def run_in_page(page, code):
+    expect(page.get_by_role("button", name="Run", exact=True)).to_be_enabled()
     page.get_by_label("Code", exact=True).fill(code)
     page.keyboard.press("Shift+Enter")
+
+
+def watch_toasts(page):
+    """Gives a function that waits for the first toast's text, which is shown only briefly."""
+    watch = page.locator("#toasts").evaluate_handle("""toasts => ({
+        text: new Promise((resolve) => new MutationObserver(
+            () => resolve(toasts.querySelector("p")?.textContent)
+        ).observe(toasts, { childList: true }))
+    })""")
+    return lambda: watch.evaluate("watch => watch.text")
 
 
 def status(page):
@@ -56,12 +67,28 @@ def test_follows_an_agent_as_it_works(page, visit, daemon, thread):
     assert outputs.locator("img").evaluate("image => image.decode().then(() => image.width)") > 300
 
 
+def test_keeps_following_when_output_shrinks_and_then_grows(page, visit, daemon, thread):
+    daemon.client.execute(thread, "6 * 7")
+    visit(thread)
+    expect(page.locator(".result")).to_have_text("42")
+    distance_from_end = page.locator("#transcript").evaluate("""async (scroller) => {
+        const frame = () => new Promise((r) => requestAnimationFrame(() => setTimeout(r)));
+        const output = scroller.firstElementChild.appendChild(document.createElement("div"));
+        for (const height of [3000, 3000, 2000, 4000, 4000]) {
+            output.style.height = `${height}px`;
+            await frame();
+        }
+        return scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
+    }""")
+    assert distance_from_end < 8
+
+
 def test_takes_over_from_the_agent(page, visit, daemon, thread):
     daemon.client.execute(thread, "x = 41")
-    visit(thread)
+    with page.expect_response(re.compile("/output$")):
+        visit(thread)
     run_in_page(page, "x + 1")
     expect(page.locator(".result")).to_have_text("42")
-    expect(page.get_by_role("button", name="Run")).to_be_enabled()
     run_in_page(page, "import time; print('asleep', flush=True); time.sleep(600)")
     expect(page.locator(".stdout")).to_have_text("asleep")
     press(page, "Interrupt")
@@ -72,12 +99,12 @@ def test_takes_over_from_the_agent(page, visit, daemon, thread):
     assert download.value.suggested_filename == f"{thread}.ipynb"
     assert "x = 41" in str(json.loads(download.value.path().read_text())["cells"])
 
+    first_toast = watch_toasts(page)
     press(page, "Restart")
     press(page, "Restart")
-    expect(page.get_by_text("The kernel was restarted.")).to_be_visible()
+    assert first_toast() == "The kernel was restarted."
     run_in_page(page, "x")
     expect(page.locator(".failure").last).to_contain_text("NameError")
-    expect(page.get_by_role("button", name="Run")).to_be_enabled()
     run_in_page(page, "import os; os._exit(1)")
     expect(page.locator(".failure").last).to_contain_text("KernelDied")
     assert daemon.client.execute(thread, "1").text.startswith("NOTICE:")
@@ -200,7 +227,7 @@ def test_shows_what_a_restore_undid_and_a_fork_lacks(page, visit, daemon, thread
     post("restore", checkpoint=checkpoint)
     expect(page.locator(".cell", has_text="Undone").locator(".source")).to_have_text("x = 2")
 
-    page.tolerated = ["status of 404"]
+    page.tolerated = ["status of 404", "/usage"]  # the restore cuts off a measurement under way
     post("fork", to="a fork")
     page.get_by_role("link", name="a fork").click()
     expect(page.get_by_text("Earlier cells are not in this session's history.")).to_be_visible()

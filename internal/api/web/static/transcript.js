@@ -20,11 +20,14 @@ const earlier = find("button", "earlier");
 let following = true;
 let lastScrollTop = 0;
 
-scroller.addEventListener("scroll", () => {
+/** Content that shrinks scrolls up too. Noted only once it has grown again, that would pass for the viewer. */
+function notePosition() {
   const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
   following = atEnd || (following && scroller.scrollTop >= lastScrollTop);
   lastScrollTop = scroller.scrollTop;
-});
+}
+
+scroller.addEventListener("scroll", notePosition);
 
 const sizes = new ResizeObserver(() => following && followNewest());
 sizes.observe(scroller);
@@ -33,6 +36,7 @@ sizes.observe(find("div", "transcript-content"));
 export function followNewest() {
   following = true;
   scroller.scrollTop = scroller.scrollHeight;
+  notePosition();
 }
 
 /** The cells of one session. Reading them neither wakes it nor renews it. */
@@ -129,6 +133,7 @@ export class Transcript {
     const forgotten =
       this.#oldest > 1 && earlier.hidden ? "Earlier cells are not in this session's history." : "";
     setText(note, last === 0 ? "No cells yet. They appear here as they run, whoever runs them." : forgotten);
+    if (following) notePosition();
   }
 
   /**
