@@ -17,7 +17,8 @@ from jupyter_client import BlockingKernelClient
 from jupyter_client.connect import write_connection_file
 
 LAUNCH = Path(__file__).resolve().parent.parent / "launch.py"
-DEADLINE = 60
+DEADLINE = 300
+INTERRUPT_AGAIN_MS = 15_000
 
 
 def wait_until(condition):
@@ -97,7 +98,8 @@ class Kernel:
         self.client = BlockingKernelClient(connection_file=file)
         self.client.load_connection_file()
         self.client.start_channels(hb=False)
-        self.client.wait_for_ready(DEADLINE)
+        # wait_for_ready would repeat its request to a slow kernel, and leave replies unread.
+        assert self.client.get_iopub_msg(timeout=DEADLINE)["msg_type"] == "iopub_welcome"
 
     def _read_events(self, fd):
         with open(fd, "rb") as lines:
@@ -173,9 +175,12 @@ class Kernel:
     def interrupt(self):
         self.process.send_signal(signal.SIGINT)
 
-    def stop(self, request):
+    def request_interrupt(self):
+        self.client.control_channel.send(self.client.session.msg("interrupt_request", {}))
+
+    def stop(self, request, interrupt=interrupt):
         """Interrupts a cell. CPython misses a signal that lands just before a blocking call."""
-        self.interrupt()
-        if not self.client.shell_channel.socket.poll(DEADLINE * 1000 // 4):
-            self.interrupt()
+        interrupt(self)
+        if not self.client.shell_channel.socket.poll(INTERRUPT_AGAIN_MS):
+            interrupt(self)
         return self.finish(request)

@@ -69,9 +69,8 @@ def try_load(kernel, part, **request):
 
     sender = threading.Thread(target=send)
     sender.start()
-    reply = kernel.ask(
-        "kernelbox_request", op="load", token=token, **{"size": len(part), **request}
-    )
+    request = {"size": len(part), "timeout": DEADLINE, **request}
+    reply = kernel.ask("kernelbox_request", op="load", token=token, **request)
     sender.join()
     return reply
 

@@ -4,7 +4,7 @@ import signal
 import time
 
 import pytest
-from harness import is_running, wait_until
+from harness import Kernel, is_running, wait_until
 
 GO = "print('go')"
 ECHO = "echo go; sleep 600"
@@ -119,7 +119,6 @@ def test_interrupt_request_spares_earlier_children(kernel):
     child = int(kernel.run("child = subprocess.Popen(['sleep', '600']); child.pid").result)
     request = kernel.start(f"!{ECHO}", agent=False)
     kernel.await_text(request, "go")
-    kernel.client.control_channel.send(kernel.client.session.msg("interrupt_request", {}))
-    assert kernel.finish(request).error[0] == "KeyboardInterrupt"
+    assert kernel.stop(request, Kernel.request_interrupt).error[0] == "KeyboardInterrupt"
     os.kill(child, signal.SIGTERM)
     assert kernel.run("child.wait()").result == "-15"

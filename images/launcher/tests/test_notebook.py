@@ -1,9 +1,9 @@
 from harness import DEADLINE
 
-ECHO = """
+ECHO = r"""
 import comm
 def opened(channel, _):
-    channel.on_msg(lambda m: (print('heard'), channel.send(buffers=m['buffers'])))
+    channel.on_msg(lambda m: (print('heard\n', end=''), channel.send(buffers=m['buffers'])))
 comm.get_comm_manager().register_target('echo', opened)"""
 
 

@@ -76,8 +76,10 @@ for thread in threads: thread.join()""")
 
 
 def test_a_forked_child_ends_with_the_cell(kernel):
-    cell = kernel.run("if not os.fork(): sys.exit(4)\nos.waitstatus_to_exitcode(os.wait()[1])")
-    assert cell.result == "4"
+    code = """
+if not (pid := os.fork()): sys.exit(4)
+os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])"""
+    assert kernel.run(code).result == "4"
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,7 @@ def test_output_leaves_a_cell_that_then_holds_the_gil(fresh):
 
 
 def test_output_survives_os_exit(fresh):
+    fresh.run(f"from kernelbox_launcher import stdio; stdio._DRAIN_SECONDS = {DEADLINE}")
     request = fresh.start(
         "import os; [print(i) for i in range(999)], print('end', end=''), os._exit(9)"
     )

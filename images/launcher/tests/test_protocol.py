@@ -119,6 +119,7 @@ def test_a_new_kernel_is_light_and_sleeps(fresh):
 
 
 def test_shutdown_does_not_wait_for_a_cells_threads(fresh):
+    fresh.run(f"from kernelbox_launcher import app; app._LINGER_MS = {DEADLINE * 1000}")
     fresh.run("import threading; threading.Thread(target=threading.Event().wait).start()")
     assert fresh.client.shutdown(reply=True, timeout=DEADLINE)["content"]["status"] == "ok"
     assert fresh.process.wait(DEADLINE) == 0

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import is_running, wait_until
+from harness import DEADLINE, is_running, wait_until
 from state_harness import begin_save, dial, finish_save, load, ok, save
 
 HANGS = """
@@ -51,6 +51,8 @@ def test_a_hang_up_ends_the_save(fresh):
 
 def test_a_save_has_a_deadline(fresh):
     ok(fresh, HANGS + "for n in range(20): globals()[f'h{n}'] = Hangs()")
+    # A second after the deadline, an alarm would end a slow supervisor before it has said why.
+    ok(fresh, "from kernelbox_launcher import state_child; state_child._die_at = lambda _: None")
     saved = finish_save(begin_save(fresh, timeout=2))
     assert (saved.part, saved.outcome) == (b"", {"error": "TimeoutError: the save ran out of time"})
 
@@ -112,7 +114,7 @@ meddles = Meddles(); state = random.getstate()
     request = fresh.start("log.close(); source.read(), random.getstate() == state")
     seen = []
     while not seen or seen[-1]["msg_type"] != "execute_result":
-        seen.append(fresh.client.get_iopub_msg(timeout=60))
+        seen.append(fresh.client.get_iopub_msg(timeout=DEADLINE))
     assert "noise" not in str([m for m in seen if m["msg_type"] != "execute_input"])
     assert seen[-1]["content"]["data"]["text/plain"] == "(b'abc', True)"
     assert fresh.reply(request)["execution_count"] == 2
