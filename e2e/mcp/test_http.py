@@ -98,7 +98,7 @@ def redis_url(tmp_path):
 @pytest.fixture
 def replicas(tmp_path_factory, redis_url):
     one, two = tmp_path_factory.mktemp("one"), tmp_path_factory.mktemp("two")
-    flags = [*tenant_flags(one), "--redis-url", redis_url]
+    flags = [*tenant_flags(one), "--redis-url", redis_url, "--lease-ttl", "5m"]
     with (
         Daemon(one, *flags) as owner,
         Daemon(two, *flags, "--deployment", owner._deployment) as other,

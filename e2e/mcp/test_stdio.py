@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 
 import pytest
@@ -20,8 +19,6 @@ async def test_each_process_has_its_own_thread(daemon):
 
 async def test_says_how_to_start_the_daemon_and_then_finds_it(tmp_path):
     daemon = Daemon(tmp_path, "--pool", "0")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        daemon.url = f"http://127.0.0.1:{free.getsockname()[1]}"
     async with over_stdio("--url", daemon.url, "--data-dir", daemon.data_dir) as tools:
         assert 'start one with "kernelboxd serve"' in await tools.error("run_code", code="1")
         with daemon:

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 import httpx
 import nbformat
 import websocket
-from harness import DEADLINE, wait_until
+from harness import DEADLINE, held_port, wait_until
 
 
 @contextmanager
@@ -25,9 +25,12 @@ def jupyter(module, daemon, directory, *flags):
         "JUPYTER_RUNTIME_DIR": str(runtime),
         "JUPYTER_TOKEN": token,
         "JUPYTER_GATEWAY_AUTH_TOKEN": daemon.key,
+        "JUPYTER_GATEWAY_CONNECT_TIMEOUT": str(DEADLINE),
+        "JUPYTER_GATEWAY_REQUEST_TIMEOUT": str(DEADLINE),
     }
+    port = held_port()
     command = [sys.executable, "-m", module, "--gateway-url", daemon.url, *flags]
-    command += ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    command += ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port.getsockname()[1]}"]
 
     def address():
         assert process.poll() is None, log.read_text()
@@ -53,6 +56,7 @@ def jupyter(module, daemon, directory, *flags):
     finally:
         process.kill()
         process.wait()
+        port.close()
         print(log.read_text())
 
 
@@ -63,17 +67,27 @@ def run_notebook(server, kernel_id, notebook):
     session, statuses, idle = uuid.uuid4().hex, {}, set()
     address = f"{url}?session_id={session}&token={server.token}"
     with closing(websocket.create_connection(address, timeout=DEADLINE)) as socket:
+
+        def send(channel, kind, msg_id, **content):
+            header = {"msg_id": msg_id, "msg_type": kind, "session": session}
+            socket.send(json.dumps({"channel": channel, "header": header, "content": content}))
+
+        # A prompt holds the kernel until all the cells are queued behind it.
+        send("shell", "execute_request", "hold", code="input();", allow_stdin=True)
+        while json.loads(socket.recv())["msg_type"] != "input_request":
+            pass
         for cell in notebook.cells:
-            header = {"msg_id": cell.id, "msg_type": "execute_request", "session": session}
-            request = {"channel": "shell", "header": header, "content": {"code": cell.source}}
-            socket.send(json.dumps(request))
+            send("shell", "execute_request", cell.id, code=cell.source)
+        send("stdin", "input_reply", "release", value="")
         while len(statuses) < len(cells) or len(idle) < len(cells):
             message = json.loads(socket.recv())
             parent, content = message["parent_header"].get("msg_id"), message["content"]
+            if parent not in cells:
+                continue
             if message["msg_type"] == "execute_reply":
                 statuses[parent] = content["status"]
             elif message["msg_type"] in ("stream", "display_data", "execute_result", "error"):
                 cells[parent].outputs.append(nbformat.v4.output_from_msg(message))
-            elif content.get("execution_state") == "idle" and parent in cells:
+            elif content.get("execution_state") == "idle":
                 idle.add(parent)
     return [statuses[cell.id] for cell in notebook.cells]

@@ -82,8 +82,12 @@ assert.deepEqual(
 
 // The library connects again by itself, and misses nothing.
 const cut = sockets.at(-1);
+const reconnected = new Promise((resolve) =>
+  kernel.connectionStatusChanged.connect((_, status) => status === "connected" && resolve()),
+);
 const counted = await run(
-  "import time\nfor i in range(20): print(i, flush=True); time.sleep(0.05)",
+  // One write a line, so that a message which comes twice repeats whole lines.
+  "import time\nfor i in range(20): print(f'{i}\\n', end=''); time.sleep(0.05)",
   onStream(() => cut.terminate()),
 );
 const lines = counted.stream
@@ -92,10 +96,11 @@ const lines = counted.stream
   .trim()
   .split("\n");
 assert.deepEqual([...new Set(lines)].map(Number), [...Array(20).keys()]);
+await reconnected;
 assert.notEqual(sockets.at(-1), cut);
 
 assert.equal((await run("1/0")).error[0].ename, "ZeroDivisionError");
-const spin = "print('in', flush=True); time.sleep(3600)";
+const spin = "print('in', end='', flush=True); time.sleep(3600)";
 assert.equal(
   (
     await run(

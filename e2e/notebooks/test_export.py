@@ -1,10 +1,12 @@
 import base64
+import tempfile
 from urllib.parse import quote
 
 import httpx
 import nbformat
 from harness import DEADLINE
 from nbclient import NotebookClient
+from traitlets.config import Config
 
 
 def download(daemon, thread):
@@ -20,6 +22,14 @@ def export(daemon, thread):
     response = download(daemon, thread).raise_for_status()
     nbformat.validate(response.json())
     return nbformat.reads(response.text, as_version=nbformat.NO_CONVERT)
+
+
+def run_in_stock_kernel(notebook, directory):
+    """Over ipc, since TCP ports are chosen seconds before the kernel binds them."""
+    patience = dict.fromkeys(["timeout", "startup_timeout", "iopub_timeout"], DEADLINE)
+    with tempfile.TemporaryDirectory(prefix="kb") as sockets:  # a socket's path must be short
+        config = Config(KernelManager={"transport": "ipc", "ip": f"{sockets}/k"})
+        NotebookClient(notebook, config=config, **patience).execute(cwd=directory)
 
 
 def kinds(cell):
@@ -62,7 +72,7 @@ def test_the_export_is_valid_and_runs_again(daemon, thread, tmp_path):
     exported = [kinds(cell) for cell in rerun]
     for cell in notebook.cells:
         cell.outputs = []
-    NotebookClient(notebook, timeout=DEADLINE).execute(cwd=tmp_path)
+    run_in_stock_kernel(notebook, tmp_path)
     assert [kinds(cell) for cell in rerun] == exported
     assert "image/png" in plot.outputs[-1].data
     assert bash.outputs[0].text == "from 2 shells\n"

@@ -39,9 +39,23 @@ def run(*command, **settings):
 
 def remove_sandboxes(deployment):
     ours = f"--filter=label=kernelboxd.deployment={deployment}"
-    for kind, every in (("container", ["--all"]), ("volume", [])):
+
+    def gone(kind, *every):
         if ids := run("docker", kind, "ls", "--quiet", ours, *every).split():
-            run("docker", kind, "rm", "--force", *ids)
+            # This fails for one that the engine is already removing.
+            return subprocess.run(["docker", kind, "rm", "--force", *ids]).returncode == 0
+        return True
+
+    wait_until(lambda: gone("container", "--all"))
+    wait_until(lambda: gone("volume"))
+
+
+def held_port():
+    """A socket that keeps its port from all but a server that asks for it by number."""
+    held = socket.socket()
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    return held
 
 
 class Daemon:
@@ -49,11 +63,13 @@ class Daemon:
 
     def __init__(self, directory, *flags, binary=BINARY):
         self.data_dir = directory / "data"
-        self.url = "http://127.0.0.1:0"
+        self._port = held_port()
+        self.url = "http://{}:{}".format(*self._port.getsockname())
         self._log = directory / "daemon.log"
         self._deployment = f"pytest-{secrets.token_hex(4)}"
         self._command = [binary, "serve", "--data-dir", self.data_dir]
-        self._command += ["--deployment", self._deployment, "--max-sessions", "64", *flags]
+        self._command += ["--deployment", self._deployment, "--max-sessions", "64"]
+        self._command += ["--timeout", "5m", *flags]  # a busy machine can stretch a cell past 60 s
 
     def start(self):
         """Start it, on the same port as before if it has run before."""
@@ -88,20 +104,21 @@ class Daemon:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(DEADLINE)
         self.kill()
+        self._port.close()
         remove_sandboxes(self._deployment)
 
 
 @contextmanager
 def redis_server(directory):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
+    port = held_port()
+    address = port.getsockname()
     command = ["redis-server", "--bind", address[0], "--port", str(address[1]), "--save", ""]
 
     def listening():
         with socket.socket() as probe:
             return probe.connect_ex(address) == 0
 
-    with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as server:
+    with port, subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as server:
         try:
             wait_until(listening)
             yield "redis://{}:{}".format(*address)
@@ -231,7 +248,7 @@ def held_cell(name):
     """Code that shows it has started, then waits for `release`."""
     return (
         f"import os, time; open('/tmp/{name}.started', 'a').write('x')\n"
-        "print('waiting', flush=True)\n"
+        "print('waiting\\n', end='')\n"  # one write, so one event
         f"while not os.path.exists('/tmp/{name}.released'): time.sleep(0.01)\n"
         f"print('released'); os.path.getsize('/tmp/{name}.started')"
     )
