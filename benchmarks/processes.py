@@ -34,7 +34,12 @@ def wait_until(condition: Callable[[], object], what: str, interval: float = 0.0
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
+    """Leave a port in TIME_WAIT, where for a minute only a server that asks for it gets it."""
+    with (
+        socket.create_server((LOOPBACK, 0)) as probe,
+        socket.create_connection(probe.getsockname()),
+    ):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 

@@ -38,10 +38,17 @@ def assert_was_interrupted(daemon, session, name):
 def test_ctrl_c_stops_the_cell(client, daemon, session, name, request):
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored under `&`
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    on_resize = signal.signal(signal.SIGWINCH, lambda *_: None)
+    request.addfinalizer(lambda: signal.signal(signal.SIGWINCH, on_resize))
+    ended = threading.Event()
+    request.addfinalizer(ended.set)
 
     def press():
         wait_started(daemon, session, name)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        # CPython acts on a signal that lands just before a blocking call only at the next signal.
+        while not ended.wait(1):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGWINCH)
 
     threading.Thread(target=press).start()
     with pytest.raises(KeyboardInterrupt):
@@ -76,8 +83,14 @@ async def test_cancelling_a_queued_call_spares_the_running_one(daemon, session, 
     client = AsyncClient()
     running = asyncio.create_task(client.execute(session, held_cell(name)))
     await started(daemon, session, name)
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(client.execute(session, "queued_ran = True"), 0.3)
+    # Of two calls with one key, one is refused only once the other is in the queue.
+    calls = [client.execute(session, f"queued_ran = {n}", idempotency_key=name) for n in (1, 2)]
+    tasks = map(asyncio.create_task, calls)
+    (refused,), (queued,) = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    assert refused.exception().code == "idempotency_conflict"
+    queued.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await queued
     release(daemon, session, name)
     assert (await running).status == "ok"
     assert (await client.execute(session, "'queued_ran' in globals()")).result == "False"

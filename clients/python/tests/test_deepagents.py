@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from deepagents import create_deep_agent
-from harness import problem
+from harness import DEADLINE, problem
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
@@ -32,7 +32,10 @@ def run_agent(mode, thread, backend, *steps):
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
-def test_an_agent_runs_its_script_and_the_large_result_is_offloaded(daemon, new_session, mode):
+def test_an_agent_runs_its_script_and_the_large_result_is_offloaded(
+    daemon, new_session, mode, monkeypatch
+):
+    monkeypatch.setattr("deepagents.middleware.filesystem.GLOB_TIMEOUT", DEADLINE)
     script = "for i in range(10_000): print(f'row {i:05} of report')"
     _, ran, found, globbed, from_kernel = run_agent(
         mode,

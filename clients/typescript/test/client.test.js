@@ -62,10 +62,12 @@ test("a signal stops its own cell, queued or running, and no other", async () =>
   const [cell, running, queued] = [heldCell(id), new AbortController(), new AbortController()];
   const first = client.execute(id, cell.code, { signal: running.signal });
   await cell.started();
-  const second = client.execute(id, "never = 1", { signal: queued.signal });
-  await client.getSession(id);
+  // Of two calls with one key, one is refused only once the other is in the queue.
+  const options = { signal: queued.signal, idempotencyKey: "queued" };
+  const ends = [1, 2].map((n) => client.execute(id, `never = ${n}`, options).catch((error) => error));
+  assert.equal((await Promise.race(ends)).code, "idempotency_conflict");
   queued.abort(new Error("enough"));
-  await assert.rejects(second, /enough/);
+  assert.ok((await Promise.all(ends)).includes(queued.signal.reason));
   assert.equal((await collect(client.executions(id))).at(-1).status, "running");
 
   running.abort();

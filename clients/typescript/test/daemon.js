@@ -3,6 +3,7 @@ import { execFile, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -21,17 +22,30 @@ export function run(program, args, options) {
   });
 }
 
+/** Keeps a port, as the near end of a connection, from all but a server that asks for it by number. */
+export async function holdPort() {
+  const server = createServer((socket) => socket.resume());
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const held = connect({ port: server.address().port, host: "127.0.0.1", localAddress: "127.0.0.1" });
+  await once(held, "connect");
+  const release = () => {
+    held.end();
+    server.close();
+  };
+  return { port: held.localPort, release };
+}
+
 /** `kernelboxd serve` in a deployment of its own, which `remove` takes away. */
 export class Daemon {
-  url = "http://127.0.0.1:0";
   dataDir = mkdtempSync(join(tmpdir(), "kernelboxd-node-"));
   #deployment = `node-${randomUUID().slice(0, 8)}`;
   #flags;
+  #held;
   #process;
   #exited;
 
   constructor(...flags) {
-    this.#flags = flags;
+    this.#flags = ["--timeout", "5m", ...flags]; // a busy machine can stretch a cell past 60 s
   }
 
   /** Starts it, on the same port as before if it has run before. */
@@ -39,7 +53,8 @@ export class Daemon {
     assert.ok(existsSync(BINARY), "Run `make setup` first.");
     const { KERNELBOX_API_KEY: _, ...env } = process.env;
     const place = ["--data-dir", this.dataDir, "--deployment", this.#deployment];
-    const listen = ["--listen", new URL(this.url).host];
+    this.#held ??= await holdPort();
+    const listen = ["--listen", `127.0.0.1:${this.#held.port}`];
     this.#process = spawn(BINARY, ["serve", ...place, ...listen, ...this.#flags], { env, cwd: this.dataDir });
     this.#exited = once(this.#process, "close");
     let log = "";
@@ -59,6 +74,7 @@ export class Daemon {
 
   async remove() {
     await this.kill("SIGTERM");
+    this.#held?.release();
     const ours = ["--quiet", `--filter=label=kernelboxd.deployment=${this.#deployment}`];
     for (const [kind, ...every] of [["container", "--all"], ["volume"]]) {
       const ids = (await run("docker", [kind, "ls", ...ours, ...every])).split("\n").filter(Boolean);

@@ -8,6 +8,7 @@ import { connect, createServer as createTcpServer } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "kernelboxd";
+import { holdPort } from "./daemon.js";
 
 // Otherwise clients would call the default address, where someone's own daemon may be.
 assert.ok(process.env.KERNELBOX_TEST_DATA_DIR, "Run the tests with `npm test`.");
@@ -44,11 +45,11 @@ export function setEnv(t, values) {
   });
 }
 
-/** Code that counts its starts, then waits to be released. */
+/** Code that counts its starts, says so in one write, then waits to be released. */
 export function heldCell(id, on = client) {
   const file = `/tmp/${randomUUID()}`;
   return {
-    code: `import os, time; open('${file}', 'a').write('x'); print('waiting', flush=True)
+    code: `import os, time; open('${file}', 'a').write('x'); print('waiting\\n', end='')
 while not os.path.exists('${file}.go'): time.sleep(0.01)
 print('released'); os.path.getsize('${file}')`,
     started: () => waitUntil(async () => (await on.runCommand(id, `test -s ${file}`)).exitCode === 0),
@@ -107,15 +108,9 @@ export async function stub(t, ...script) {
   return { url, client: new Client({ url }), requests };
 }
 
-/** An address that refuses connections: the near end of one, so that nothing else can take it. */
+/** An address that refuses connections. */
 export async function deadUrl(t) {
-  const server = createTcpServer((socket) => socket.resume());
-  await listen(server);
-  const held = connect({ port: server.address().port, host: "127.0.0.1", localAddress: "127.0.0.1" });
-  await once(held, "connect");
-  t.after(() => {
-    held.end();
-    server.close();
-  });
-  return `http://127.0.0.1:${held.localPort}/${randomUUID()}`;
+  const { port, release } = await holdPort();
+  t.after(release);
+  return `http://127.0.0.1:${port}/${randomUUID()}`;
 }
