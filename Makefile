@@ -15,6 +15,8 @@ WITH_ENV := $(CURDIR)/scripts/with-env.sh
 IN_CLUSTER := $(WITH_ENV) $(CURDIR)/scripts/cluster.sh exec
 # The linter's cache holds paths, so one that is shared gives a clone the findings of another.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
+# Many machines set this, and each Python process of the tests would then compile its libraries anew.
+unexport PYTHONDONTWRITEBYTECODE
 # The guest's bytes are part of the image's tag, so they must depend on its source alone.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 SIDE_BY_SIDE := --no-print-directory --jobs 3 --output-sync
