@@ -32,6 +32,8 @@ type program struct {
 	input  *programInput
 	output *backlog
 	end    guest.ProcessEnd // set before ended is closed
+
+	oomKills int64 // the counter before it started
 }
 
 // execScript has the shell that every command starts as become argv.
@@ -56,6 +58,7 @@ func (a *agent) startProgram(stream net.Conn, spec guest.Process, env map[string
 	if err := a.addCommand(&p.command); err != nil {
 		return guest.ProcessEnd{}, err
 	}
+	p.oomKills = a.memory.kills()
 	leave := a.fileGate.enter()
 	ends, err := openEnds(spec)
 	leave()
@@ -81,7 +84,6 @@ func (a *agent) superviseProgram(ctx context.Context, p *program, outputs map[wi
 	if p.spec.Timeout > 0 {
 		defer time.AfterFunc(p.spec.Timeout, func() { p.stop(errTimedOut) }).Stop()
 	}
-	oomKills := a.memory.kills()
 	var reading sync.WaitGroup
 	for kind, from := range outputs {
 		reading.Go(func() { forward(p.output, kind, from) })
@@ -101,7 +103,7 @@ func (a *agent) superviseProgram(ctx context.Context, p *program, outputs map[wi
 	<-over
 	p.input.close()
 	p.end = guest.ProcessEnd{CommandResult: result, Signaled: p.shell.status.Signaled()}
-	p.end.OOM = a.memory.kills() > oomKills && result == guest.CommandResult{ExitCode: 128 + int(unix.SIGKILL)}
+	p.end.OOM = a.memory.kills() > p.oomKills && result == guest.CommandResult{ExitCode: 128 + int(unix.SIGKILL)}
 	a.removeCommand(&p.command)
 	p.output.close()
 
