@@ -79,7 +79,7 @@ func (s *session) reconnect() {
 	if record.Sandbox == nil || box != nil && box.connected() {
 		return
 	}
-	if box, err := s.manager.dial(s.ctx, record.Sandbox, record.Profile, s.epoch()); err == nil {
+	if box, err := s.manager.dial(s.ctx, record.Sandbox, record.Profile, s.epoch(), attachTimeout); err == nil {
 		s.disconnect()
 		s.own(box)
 	}
@@ -102,7 +102,7 @@ func (s *session) redial(record *store.Record) (box *sandbox, err error) {
 		if !pause(s.ctx, time.Duration(attempt)*redialDelay) {
 			return nil, context.Cause(s.ctx)
 		}
-		box, err = s.manager.dial(s.ctx, record.Sandbox, record.Profile, s.epoch())
+		box, err = s.manager.dial(s.ctx, record.Sandbox, record.Profile, s.epoch(), attachTimeout)
 		if err == nil || isAny(err, guest.ErrStaleEpoch, guest.ErrVersion, container.ErrUnavailable, container.ErrGone, container.ErrStopped) {
 			break
 		}

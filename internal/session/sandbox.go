@@ -88,7 +88,8 @@ func (m *Manager) boot(ctx context.Context, plan *store.Sandbox, profile *Profil
 	if err := m.config.Runtime.Create(ctx, spec); err != nil {
 		return nil, sandboxError("create it", err)
 	}
-	box, err := m.dial(ctx, plan, profile.Name, 0)
+	// No cell can be in the relay's way yet, so a slow dial is a busy engine, and worth the wait.
+	box, err := m.dial(ctx, plan, profile.Name, 0, engineTimeout)
 	if err != nil {
 		return nil, sandboxError("attach to it", err)
 	}
@@ -100,8 +101,8 @@ func (m *Manager) boot(ctx context.Context, plan *store.Sandbox, profile *Profil
 	return box, nil
 }
 
-func (m *Manager) dial(ctx context.Context, plan *store.Sandbox, profile string, epoch int64) (*sandbox, error) {
-	ctx, cancel := context.WithTimeout(ctx, attachTimeout+m.config.DialPatience)
+func (m *Manager) dial(ctx context.Context, plan *store.Sandbox, profile string, epoch int64, timeout time.Duration) (*sandbox, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout+m.config.DialPatience)
 	defer cancel()
 	stream, err := m.config.Runtime.Dial(ctx, plan.ID, plan.Secret)
 	if err != nil {
