@@ -17,7 +17,7 @@ import (
 var errAnswered = errors.New("the engine answered")
 
 type slowRuntime struct {
-	container.Runtime
+	Runtime
 	delay time.Duration
 }
 
