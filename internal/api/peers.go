@@ -3,15 +3,11 @@ package api
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"sync"
-	"time"
 
-	"github.com/kernelboxd/kernelboxd/internal/certs"
 	"github.com/kernelboxd/kernelboxd/internal/store"
 )
 
@@ -21,35 +17,8 @@ const (
 	forwardedHeader = "Kernelbox-Forwarded"
 	maxHops         = 3
 	// peerHeader proves that a replica sent the request, which forwardedHeader does not.
-	peerHeader      = "Kernelbox-Peer"
-	peerDialTimeout = 3 * time.Second
+	peerHeader = "Kernelbox-Peer"
 )
-
-// errOwnerUnreachable means that nothing was sent.
-var errOwnerUnreachable = errors.New("the owner could not be dialled")
-
-func newPeerTransport(trust certs.Trust) *http.Transport {
-	dialer := &net.Dialer{Timeout: peerDialTimeout}
-	return &http.Transport{
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			return dialled(dialer.DialContext(ctx, network, address))
-		},
-		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			host, _, _ := net.SplitHostPort(address) // the dialer refuses what has none
-			return dialled((&tls.Dialer{NetDialer: dialer, Config: trust.ClientConfig(host)}).DialContext(ctx, network, address))
-		},
-		MaxIdleConnsPerHost: 64,
-		IdleConnTimeout:     time.Minute,
-		DisableCompression:  true,
-	}
-}
-
-func dialled(conn net.Conn, err error) (net.Conn, error) {
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errOwnerUnreachable, err)
-	}
-	return conn, nil
-}
 
 // vouch marks a request to another replica as part of the call that r is.
 func (s *Server) vouch(header http.Header, r *http.Request) {

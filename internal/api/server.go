@@ -47,7 +47,7 @@ type Config struct {
 type Server struct {
 	Config
 	mux   *http.ServeMux
-	peers *http.Transport
+	peers peerTransport
 
 	closing context.Context
 	close   context.CancelFunc
